@@ -1,0 +1,1 @@
+"""What an agent and a swarm are, with no Ray."""

@@ -1,0 +1,221 @@
+"""What agents, the supervisor and clients say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shoal.runtime.frozen import Frozen
+from shoal.runtime.models.types import ModelSpec, Usage
+from shoal.runtime.values import Value
+
+EPOCHS_PER_GENERATION = 2**32
+USER = "user"
+
+Outcome = Literal["done", "failed", "stopped"]
+Activity = Literal["idle", "model", "cell"]
+Relation = Literal["user", "parent", "sibling", "child"]
+
+
+class Limits(Frozen):
+    max_agents: int = 2000
+    max_depth: int = 3
+    max_steps: int = 500
+
+
+class SwarmConfig(Frozen):
+    """Taken from the command that starts a swarm, and kept with it."""
+
+    model: ModelSpec
+    compatible_url: str | None = None
+    window: int | None = None
+    """The window that the user set, which holds for children on other models too."""
+    directory: str
+    system_prompt: Value
+    tool_description: str
+    cell_timeout: float
+    idle_unload: float
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """Held in memory only. `keys` is by endpoint; `environment` is what kernels get, so it has no key."""
+
+    keys: dict[str, str] = field(repr=False)
+    environment: dict[str, str] = field(repr=False)
+
+
+@dataclass
+class Mandate:
+    """On whose behalf a supervisor starts."""
+
+    daemon: str
+    where: str
+    """The daemon's host and home, for the one that it replaces to name."""
+    first: bool = True
+    """Only a daemon's first supervisor may take the store from another daemon."""
+    credentials: dict[str, Credentials] = field(default_factory=dict)
+
+
+class Schema(Frozen):
+    """What a result must look like. `key` lets the kernel that asked for it find its own class again."""
+
+    key: str
+    definition: Value
+
+
+class Profile(Frozen):
+    """How an agent differs from its swarm's defaults, for life."""
+
+    model: ModelSpec | None = None
+    context: Value | None = None
+
+
+class Branch(Frozen):
+    """A point in an agent's history. `memory` is the conversation and the snapshot as they stood there."""
+
+    source: str
+    offset: int
+    step: int
+    memory: Value
+
+
+class Result(Frozen):
+    agent: str
+    path: str
+    assignment: int
+    outcome: Outcome
+    value: Value | None = None
+    reason: str | None = None
+    at_limit: bool = False
+    """Whether it failed by reaching a limit."""
+    schema_key: str | None = None
+
+
+class Message(Frozen):
+    """An item in a mailbox. `seq` counts from 1 for each receiver."""
+
+    seq: int = 0
+    kind: Literal["text", "result", "map_ended", "reminder", "resume", "branch"]
+    sender: str | None = None
+    relation: Relation | None = None
+    text: Value | None = None
+    urgent: bool = False
+    opens: int | None = None
+    """The number of the assignment that this opens."""
+    owes: Schema | None = None
+    result: Result | None = None
+    batch: str | None = None
+    branch: Branch | None = None
+
+
+class Task(Frozen):
+    """What a new agent is asked to do."""
+
+    prompt: Value | None
+    owes: Schema | None = None
+    profile: Profile = Profile()
+    branch: Branch | None = None
+
+
+class MapOrder(Frozen):
+    id: str
+    task: Task
+    items: list[Value]
+    name: str | None = None
+    concurrency: int | None = None
+    timeout: float | None = None
+
+
+class MapProgress(Frozen):
+    results: list[tuple[int, Result]]
+    cursor: int
+    cause: str | None = None
+    """Why the whole map was given up, if it was."""
+
+
+class Card(Frozen):
+    """An agent as its family sees it."""
+
+    id: str
+    name: str
+    path: str
+    model: str
+    workspace: str = "shared"
+    status: str
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """The right to be an agent. Each loading of it gets a higher epoch than the last."""
+
+    agent: str
+    epoch: int
+
+    @property
+    def generation(self) -> int:
+        """Of the supervisor that gave it."""
+        return self.epoch // EPOCHS_PER_GENERATION
+
+
+@dataclass(frozen=True)
+class Lease:
+    """All that a worker needs to load an agent."""
+
+    ticket: Ticket
+    path: str
+    depth: int
+    config: SwarmConfig
+    profile: Profile
+    credentials: Credentials
+    inbox: list[Message]
+    log_segments: int
+
+
+@dataclass(frozen=True)
+class Orders:
+    messages: list[Message]
+    leave: bool
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """How a loaded agent is doing. Nothing depends on one arriving."""
+
+    activity: Activity = "idle"
+    consumed: int = 0
+    """The last message that is safely in its own log."""
+    usage: Usage = field(default_factory=Usage)
+    kernel_pid: int | None = None
+    trouble: str | None = None
+
+
+class Report(Frozen):
+    """An agent's word that it has no turn to run, having read its mail up to `consumed`."""
+
+    consumed: int
+    assignment: int
+    finished: Value | None = None
+    text: Value | None = None
+    error: str | None = None
+    at_limit: bool = False
+    jobs: bool = False
+    usage: Usage = Usage()
+    log_segments: int = 0
+
+
+class Progress(Frozen):
+    """An agent and its descendants, as a user watches them."""
+
+    agent: str
+    path: str
+    assignment: int
+    agents: dict[str, int]
+    """How many are queued, running, waiting, done, failed and stopped."""
+    usage: Usage
+    trouble: str | None = None
+    paused: str | None = None
+    settled: bool = False
+    result: Result | None = None

@@ -1,0 +1,76 @@
+"""SHOAL_HOME, and what is kept in it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from shoal.runtime.errors import UsageError
+
+_LONGEST_SOCKET_PATH = 100  # the system's limit is 104 bytes on macOS and 108 on Linux
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def find(cls) -> Home:
+        return cls(Path(os.environ.get("SHOAL_HOME") or "~/.shoal").expanduser().resolve())
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.start_lock.touch(mode=0o600)
+        except OSError as error:
+            raise UsageError(f"cannot write to {self.path} ({error.strerror}); fix that, or set SHOAL_HOME") from None
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def trusted(self) -> Path:
+        return self.path / "trusted-projects"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "daemon.log"
+
+    @property
+    def daemon_lock(self) -> Path:
+        """Held by the daemon for as long as it lives."""
+        return self.path / "daemon.lock"
+
+    @property
+    def start_lock(self) -> Path:
+        """Held by the command that is starting the daemon."""
+        return self.path / "start.lock"
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / "scratch"
+
+    @property
+    def default_store(self) -> str:
+        return (self.path / "store").as_uri()
+
+    @property
+    def socket(self) -> Path:
+        here = self.path / "daemon.sock"
+        return here if len(os.fsencode(here)) <= _LONGEST_SOCKET_PATH else self.sockets() / "daemon.sock"
+
+    def sockets(self) -> Path:
+        """A private folder whose path is short, however long the home's is. It is the same from any shell."""
+        name = hashlib.sha256(os.fsencode(f"{os.getuid()}:{self.path}")).hexdigest()[:10]
+        folder = Path("/tmp", f"shoal-{name}")
+        try:
+            found = folder.lstat()
+        except FileNotFoundError:
+            return folder
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise UsageError(f"{folder} is not a private folder of yours; remove it, or set another SHOAL_HOME")
+        return folder

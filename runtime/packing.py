@@ -1,0 +1,96 @@
+"""How contexts, items and results become bytes and come back."""
+
+from __future__ import annotations
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from shoal.runtime.errors import UsageError
+
+MAX_VALUE_BYTES = 512 * 2**20
+BYTES_TAG = "$bytes"
+
+Kind = Literal["text", "bytes", "json", "model"]
+
+
+@dataclass(frozen=True)
+class Packed:
+    kind: Kind
+    data: bytes
+
+
+class Record(dict[str, Any]):
+    """A pydantic model whose class lives in another kernel: a dict whose keys are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"no field {name!r}; the fields are {list(self)}") from None
+
+
+def pack(value: object) -> Packed:
+    packed = _pack(value)
+    if len(packed.data) > MAX_VALUE_BYTES:
+        raise UsageError(f"the value is {len(packed.data):,} bytes, over the limit of {MAX_VALUE_BYTES:,}; split it")
+    return packed
+
+
+def _pack(value: object) -> Packed:
+    if isinstance(value, bytes | bytearray):
+        return Packed("bytes", bytes(value))
+    kind: Kind = "model" if isinstance(value, BaseModel) else "json"
+    try:
+        try:
+            if isinstance(value, str):
+                return Packed("text", value.encode())
+            return Packed(kind, json.dumps(value, default=_plain, ensure_ascii=False).encode())
+        except UnicodeEncodeError:  # lone surrogates survive only as JSON escapes
+            return Packed(kind, json.dumps(value, default=_plain).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"only JSON values, bytes and pydantic models can pass between agents: {error}") from None
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, bytes | bytearray):
+        return {BYTES_TAG: base64.b64encode(value).decode()}
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True, round_trip=True)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)  # equal sets must pack alike, or a map would not be picked up
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return value.tolist()
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError:
+        raise TypeError(f"found a {type(value).__name__}") from None
+
+
+def unpack(packed: Packed) -> Any:
+    if packed.kind == "bytes":
+        return packed.data
+    if packed.kind == "text":
+        return packed.data.decode()
+    mapping = Record if packed.kind == "model" else dict
+
+    def revive(fields: dict[str, Any]) -> object:
+        is_bytes = len(fields) == 1 and isinstance(fields.get(BYTES_TAG), str)
+        return base64.b64decode(fields[BYTES_TAG]) if is_bytes else mapping(fields)
+
+    return json.loads(packed.data, object_hook=revive)
+
+
+def shape(packed: Packed) -> str:
+    """What a value is, in a few words that give away none of its content."""
+    if packed.kind == "bytes":
+        return f"{len(packed.data):,} bytes"
+    if packed.kind == "text":
+        lines = packed.data.count(b"\n") + (not packed.data.endswith(b"\n"))
+        return f"a str of {len(packed.data):,} bytes in {lines:,} line(s)"
+    name = {b"{": "a dict", b"[": "a list", b'"': "a str", b"n": "None", b"t": "a bool", b"f": "a bool"}
+    return f"{name.get(packed.data[:1], 'a number')} ({len(packed.data):,} bytes as JSON)"

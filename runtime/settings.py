@@ -1,0 +1,210 @@
+"""Settings, from flags, the environment and two files. docs/settings.md lists them.
+
+Every command reads these, so nothing slow to import is used here.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from shoal.runtime.errors import UsageError
+from shoal.runtime.home import Home
+from shoal.runtime.models import hosts
+from shoal.runtime.text import decode
+
+PROJECT_FILE = Path(".shoal", "config.toml")
+NEED_TRUST = frozenset({"base_url", "store"})
+_NOT_SETTINGS = frozenset({"home", "api_key"})
+_MAX_FILE_BYTES = 2**20
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*"
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str | None = None
+    base_url: str | None = None
+    effort: str | None = None
+    context_window: int | None = None
+    cell_timeout: float = 600.0
+    idle_unload: float = 1800.0
+    max_agents: int = 2000
+    max_depth: int = 3
+    max_steps: int = 500
+    store: str | None = None
+    max_running: int | None = None
+    templates: bool = True
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from text such as `90s` or `1h30m`. A bare number is seconds."""
+    text = str(value).strip().lower()
+    text += "s" if re.fullmatch(r"\d+(\.\d+)?", text) else ""
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise ValueError("a duration such as 90s, 10m or 2h")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def _positive_duration(value: object) -> float:
+    if (seconds := parse_duration(value)) <= 0:
+        raise ValueError("a duration above zero, such as 90s")
+    return seconds
+
+
+def _whole(least: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        text = str(value).strip()
+        if not re.fullmatch(r"\d{1,15}|\d{1,3}([,_]\d{3}){1,4}", text) or int(re.sub("[,_]", "", text)) < least:
+            raise ValueError(f"a whole number, {least:,} or more")
+        return int(re.sub("[,_]", "", text))
+
+    return parse
+
+
+def _switch(value: object) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
+        raise ValueError("true or false")
+    return text in ("true", "on", "yes", "1")
+
+
+def _word(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
+        raise ValueError("one line of text")
+    return value.strip()
+
+
+def _base_url(value: object) -> str:
+    url = _word(value).rstrip("/").removesuffix("/chat/completions")
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
+    except ValueError:
+        usable = False
+    if not usable or parts.username or parts.query or parts.fragment:
+        raise ValueError("an address such as http://localhost:8000/v1, with any key in SHOAL_API_KEY instead")
+    return url
+
+
+def _store(value: object) -> str:
+    url = _word(value)
+    if "://" in url and not url.startswith("file://"):
+        return url.rstrip("/")
+    path = unquote(url.removeprefix("file://")) if url.startswith("file://") else url
+    return Path(path).expanduser().resolve().as_uri()
+
+
+PARSERS: dict[str, Callable[[object], Any]] = {
+    "model": _word,
+    "base_url": _base_url,
+    "effort": _word,
+    "context_window": _whole(2000),
+    "cell_timeout": _positive_duration,
+    "idle_unload": _positive_duration,
+    "max_agents": _whole(1),
+    "max_depth": _whole(0),
+    "max_steps": _whole(1),
+    "store": _store,
+    "max_running": _whole(1),
+    "templates": _switch,
+}
+
+
+def load(home: Home, directory: Path, environment: Mapping[str, str], flags: Mapping[str, object]) -> Settings:
+    values: dict[str, Any] = {}
+    for where, name, value in _given(home, directory, environment, flags):
+        try:
+            values[name] = PARSERS[name](value)
+        except ValueError as wanted:
+            shown = "" if name == "base_url" else f", not {value!r:.60}"  # an address may hold a password
+            raise UsageError(f"{where} must be {wanted}{shown}") from None
+    return Settings(**values)
+
+
+def _given(
+    home: Home, directory: Path, environment: Mapping[str, str], flags: Mapping[str, object]
+) -> Iterator[tuple[str, str, object]]:
+    """Each value with where it came from, the weakest source first."""
+    project = find_project(home, directory)
+    for file in [home.config] + ([project / PROJECT_FILE] if project else []):
+        for name, value in _read(file).items():
+            if name == "api_key":
+                raise UsageError(f"{file} must not hold a key; remove api_key and set SHOAL_API_KEY")
+            _check_known(name, f"{name} in {file}", str)
+            if project and file != home.config and name in NEED_TRUST and not is_trusted(home, project):
+                raise UsageError(f"{file} sets {name}, which needs your trust; read it, then run `shoal trust`")
+            is_relative_store = name == "store" and isinstance(value, str) and "://" not in value
+            yield (
+                f"{name} in {file}",
+                name,
+                str(file.parent / os.path.expanduser(value)) if is_relative_store else value,
+            )
+    for variable, text in environment.items():
+        name = variable.removeprefix("SHOAL_").lower()
+        if variable.startswith("SHOAL_") and text and name not in _NOT_SETTINGS:
+            _check_known(name, variable, lambda near: f"SHOAL_{near.upper()}")
+            yield variable, name, text
+    for name, value in flags.items():
+        if value is not None:
+            yield f"--{name.replace('_', '-')}", name, value
+
+
+def _check_known(name: str, where: str, spell: Callable[[str], str]) -> None:
+    if name not in PARSERS:
+        near = difflib.get_close_matches(name.lower(), [*PARSERS, *_NOT_SETTINGS], 1)
+        fix = f"did you mean {spell(near[0])}?" if near else f"the settings are {', '.join(map(spell, PARSERS))}"
+        raise UsageError(f"{where} is not a setting; {fix}")
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            text = decode(stream.read(_MAX_FILE_BYTES))
+        if text is None:
+            raise UsageError(f"{file} is not text; save it as UTF-8")
+        return tomllib.loads(text)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise UsageError(f"cannot read {file} ({error.strerror}); fix that, or remove it") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f'{file} is not valid TOML: {error}; write lines like model = "provider/name"') from None
+
+
+def find_project(home: Home, directory: Path) -> Path | None:
+    """The nearest folder with a project file. `~/.shoal` is a home, even while another is in use."""
+    homes = (home.config, Path("~/.shoal/config.toml").expanduser())
+    candidates = (folder for folder in (directory, *directory.parents) if folder / PROJECT_FILE not in homes)
+    return next((folder for folder in candidates if os.path.isfile(folder / PROJECT_FILE)), None)
+
+
+def is_trusted(home: Home, project: Path) -> bool:
+    return home.trusted.exists() and project.as_uri() in home.trusted.read_text().split()
+
+
+def trust(home: Home, project: Path) -> None:
+    if not is_trusted(home, project):
+        home.create()
+        with home.trusted.open("a") as trusted:
+            print(project.as_uri(), file=trusted)
+
+
+def with_model(settings: Settings, keys: Mapping[str, str]) -> Settings:
+    """Settings whose model is known to be callable, chosen by the keys at hand if none was named."""
+    model = settings.model or hosts.default_model(keys)
+    if model is None:
+        raise UsageError(
+            "no model is set; set a provider's key such as OPENAI_API_KEY, or SHOAL_MODEL=compatible/NAME with "
+            "SHOAL_BASE_URL, or try `shoal demo`"
+        )
+    hosts.find_endpoint(model, settings.base_url, keys)
+    return dataclasses.replace(settings, model=model)

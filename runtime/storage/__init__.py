@@ -1,0 +1,1 @@
+"""The object store, and the logs and blobs kept in it."""

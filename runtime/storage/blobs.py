@@ -1,0 +1,41 @@
+"""Large values, stored once for each swarm under the hash of their content."""
+
+from __future__ import annotations
+
+import hashlib
+
+from shoal.runtime.packing import Packed
+from shoal.runtime.storage import envelope, layout
+from shoal.runtime.storage.store import Store
+from shoal.runtime.values import INLINE_BYTES, Value
+
+
+class Blobs:
+    """Writes into one swarm's folder. Reads from any, since a fork refers to its source's blobs."""
+
+    def __init__(self, store: Store, swarm: str) -> None:
+        self._store = store
+        self._swarm = swarm
+
+    async def write(self, data: bytes) -> str:
+        key = layout.blob(self._swarm, hashlib.sha256(data).hexdigest())
+        # Overwriting mends a damaged copy, and renews the age that garbage collection goes by.
+        await self._store.put(key, envelope.seal(data))
+        return key
+
+    async def read(self, key: str) -> bytes:
+        return envelope.unseal(key, await self._store.get(key))[1]
+
+    async def save(self, packed: Packed) -> Value:
+        if len(packed.data) <= INLINE_BYTES:
+            return Value.holding(packed)
+        return Value(kind=packed.kind, blob=await self.write(packed.data))
+
+    async def load(self, value: Value) -> Packed:
+        return value.held() if value.blob is None else Packed(value.kind, await self.read(value.blob))
+
+    async def save_text(self, text: str) -> Value:
+        return await self.save(Packed("text", text.encode()))
+
+    async def load_text(self, value: Value) -> str:
+        return (await self.load(value)).data.decode()

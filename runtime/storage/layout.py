@@ -1,0 +1,51 @@
+"""Where everything is kept in the store. docs/storage.md describes it."""
+
+import re
+
+BLOB_KEY = re.compile(r"swarms/\w+/blobs/[0-9a-f]{64}")
+MARKER = "shoal-store"
+REGISTRY = "registry"
+SWARMS = "swarms"
+TEMPORARY = "tmp"
+
+
+def swarm_of(agent: str) -> str:
+    """A root's id is its swarm's, and every descendant's id begins with it."""
+    return agent.partition("-")[0]
+
+
+def swarm_folder(swarm: str) -> str:
+    return f"{SWARMS}/{swarm}"
+
+
+def swarm_log(swarm: str) -> str:
+    return f"{SWARMS}/{swarm}/swarm"
+
+
+def agent_log(agent: str) -> str:
+    return f"{SWARMS}/{swarm_of(agent)}/agents/{agent}"
+
+
+def blob(swarm: str, digest: str) -> str:
+    return f"{SWARMS}/{swarm}/blobs/{digest}"
+
+
+def temporary(name: str) -> str:
+    return f"{TEMPORARY}/{name}"
+
+
+def segments(log: str) -> str:
+    return f"{log}/log"
+
+
+def segment(log: str, number: int) -> str:
+    return f"{log}/log/{number:010d}.jsonl"
+
+
+def segment_number(key: str) -> int | None:
+    stem = key.rpartition("/")[2].removesuffix(".jsonl")
+    return int(stem) if stem.isdecimal() else None
+
+
+def checkpoint(log: str) -> str:
+    return f"{log}/checkpoint"

@@ -1,0 +1,212 @@
+"""An append-only log of typed events with one owner, and the state that they fold into.
+
+docs/storage.md explains ownership, and the races that it settles.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import secrets
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from shoal.runtime.errors import Damaged, Fenced, NewerFormat
+from shoal.runtime.frozen import Frozen
+from shoal.runtime.storage import envelope, layout
+from shoal.runtime.storage.segments import Segment, count_segments, read_segment, read_segments
+from shoal.runtime.storage.store import Store
+from shoal.runtime.tasks import Clock, Signal, cancel
+
+CHECKPOINT_SEGMENTS = 64
+CHECKPOINT_BYTES_PER_SEGMENT = 8192  # a large state is saved less often, so its cost per write is bounded
+CLAIM_ATTEMPTS = 1000
+
+
+class Event(Frozen):
+    at: float = 0.0
+    """Seconds since the epoch. The log sets it."""
+
+
+class Folds(Protocol):
+    def apply(self, event: Any) -> None: ...
+
+
+S = TypeVar("S", bound=Folds)
+E = TypeVar("E", bound=Event)
+
+
+class LogType(Generic[S, E]):
+    """How one kind of log reads and writes its events and its state."""
+
+    def __init__(self, state: type[S], events: Any) -> None:
+        self.new_state = state
+        self._events = events
+
+    @functools.cached_property
+    def events(self) -> TypeAdapter[E]:
+        return TypeAdapter(self._events)
+
+    @functools.cached_property
+    def states(self) -> TypeAdapter[S]:
+        return TypeAdapter(self.new_state)
+
+    def parse(self, line: bytes, where: str) -> E:
+        try:
+            return self.events.validate_json(line)
+        except ValidationError:  # its checksum held, so it is as someone wrote it
+            raise NewerFormat(f"{where} holds an event that this Shoal does not know; upgrade Shoal") from None
+
+
+@dataclass
+class Folded(Generic[S]):
+    """The state after the first `segments` segments, which hold `length` events."""
+
+    state: S
+    segments: int = 0
+    length: int = 0
+    epoch: int = 0
+    checkpointed: int = 0
+
+    def absorb(self, kind: LogType[S, Any], segment: Segment) -> None:
+        if segment.first != self.length:
+            raise Damaged(f"{segment.key} does not follow the segment before it; restore the log from a backup")
+        for line in segment.lines:
+            self.state.apply(kind.parse(line, segment.key))
+        self.segments, self.length, self.epoch = segment.number + 1, segment.end, segment.epoch
+
+
+async def fold(store: Store, name: str, kind: LogType[S, Any], at_least: int = 0) -> Folded[S]:
+    """A log's present state. `at_least` is how many segments it is known to have had."""
+    folded = Folded(kind.new_state())
+    key = layout.checkpoint(name)
+    try:
+        header, body = envelope.unseal(key, await store.get(key))
+        segments = header["segments"]
+        folded = Folded(kind.states.validate_json(body), segments, header["length"], header["epoch"], segments)
+    except (Damaged, ValidationError):
+        pass  # a checkpoint only saves time
+    end = max(at_least, await count_segments(store, name, folded.segments))
+    async for segment in read_segments(store, name, folded.segments, end):
+        folded.absorb(kind, segment)
+    return folded
+
+
+async def write_checkpoint(store: Store, name: str, state: bytes, at: Folded[Any]) -> None:
+    """A stale owner may overwrite a later checkpoint with its own, which is true all the same."""
+    await store.put(
+        layout.checkpoint(name), envelope.seal(state, segments=at.segments, length=at.length, epoch=at.epoch)
+    )
+
+
+class Log(Generic[S, E]):
+    """The owner's end. `state` includes events that are not yet durable: flush before telling anyone."""
+
+    def __init__(self, store: Store, name: str, kind: LogType[S, E], folded: Folded[S], clock: Clock) -> None:
+        self.name = name
+        self.state = folded.state
+        self.epoch = folded.epoch
+        self.segments = folded.segments
+        self.length = folded.length
+        self.failure: BaseException | None = None
+        self._store = store
+        self._kind = kind
+        self._clock = clock
+        self._writer = secrets.token_hex(6)
+        self.durable = folded.length
+        self._checkpointed = folded.checkpointed
+        self._checkpoint_every = CHECKPOINT_SEGMENTS
+        self._unwritten: list[bytes] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._progress = Signal()
+
+    @classmethod
+    async def claim(
+        cls, store: Store, name: str, kind: LogType[S, E], clock: Clock, epoch: int | None, at_least: int = 0
+    ) -> Log[S, E]:
+        """Become the owner, and so fence the last one. With no `epoch`, take the next.
+
+        The store must be a patient one, which retries its failures.
+        """
+        folded = await fold(store, name, kind, at_least)
+        for _ in range(CLAIM_ATTEMPTS):
+            if epoch is not None and folded.epoch > epoch:
+                break
+            log = cls(store, name, kind, folded, clock)
+            log.epoch = folded.epoch + 1 if epoch is None else epoch
+            if await log._write_segment([]):
+                return log
+            folded.absorb(kind, await read_segment(store, name, folded.segments))
+        raise Fenced(f"{name} has a newer owner")
+
+    def append(self, *events: E) -> None:
+        """Events that are appended with no `await` between them are stored together, or not at all."""
+        if self.failure:
+            raise self.failure
+        now = round(self._clock(), 3)
+        for event in events:
+            stamped = event.model_copy(update={"at": now})
+            line = self._kind.events.dump_json(stamped, exclude_none=True)
+            self.state.apply(stamped)
+            self._unwritten.append(line)
+            self.length += 1
+        if self._unwritten and self._writing is None:
+            self._writing = asyncio.create_task(self._write_all())
+
+    async def flush(self) -> None:
+        """Wait until everything appended so far is durable."""
+        wanted = self.length
+        await self._progress.until(lambda: self.durable >= wanted or self.failure)
+        if self.failure:
+            raise self.failure
+
+    async def is_superseded(self) -> bool:
+        """Whether a newer owner has written, which an owner with nothing to write would never find out."""
+        key = layout.segment(self.name, self.segments)
+        data = await self._store.get(key)
+        return data is not None and envelope.unseal(key, data)[0]["writer"] != self._writer
+
+    async def close(self) -> None:
+        """Stop at once. What was not flushed may be lost."""
+        self.failure = self.failure or Fenced(f"{self.name} is closed")
+        self._progress.notify()
+        if self._writing:
+            await cancel(self._writing)
+
+    async def _write_all(self) -> None:
+        try:
+            while self._unwritten:
+                lines, self._unwritten = self._unwritten, []
+                # Only at this instant is the state the fold of whole segments.
+                due = self.segments + 1 - self._checkpointed >= self._checkpoint_every
+                state = self._kind.states.dump_json(self.state, exclude_defaults=True) if due else None
+                if not await self._write_segment(lines):
+                    raise Fenced(f"{self.name} has a newer owner")
+                self._progress.notify()
+                if state is not None:
+                    await self._write_checkpoint(state)
+        except Exception as error:
+            self.failure = error
+            self._progress.notify()
+        finally:
+            self._writing = None
+
+    async def _write_segment(self, lines: list[bytes]) -> bool:
+        key = layout.segment(self.name, self.segments)
+        body = b"".join(line + b"\n" for line in lines)
+        data = envelope.seal(body, segment=self.segments, first=self.durable, epoch=self.epoch, writer=self._writer)
+        # A write that reported failure may have landed, and then its retry collides with itself.
+        if not await self._store.create(key, data) and await self._store.get(key) != data:
+            return False
+        self.segments += 1
+        self.durable += len(lines)
+        return True
+
+    async def _write_checkpoint(self, state: bytes) -> None:
+        await write_checkpoint(
+            self._store, self.name, state, Folded(self.state, self.segments, self.durable, self.epoch)
+        )
+        self._checkpointed = self.segments
+        self._checkpoint_every = max(CHECKPOINT_SEGMENTS, len(state) // CHECKPOINT_BYTES_PER_SEGMENT)
