@@ -1,0 +1,1 @@
+"""The swarm's rules, and the supervisor that applies them."""

@@ -1,0 +1,192 @@
+"""What an agent may ask of the supervisor. Each call is safe to repeat, and answers only with what is durable."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from shoal.runtime.contracts import (
+    Card,
+    Limits,
+    MapOrder,
+    MapProgress,
+    Orders,
+    Pulse,
+    Report,
+    Result,
+    Schema,
+    Task,
+    Ticket,
+)
+from shoal.runtime.errors import Fenced, UsageError
+from shoal.runtime.models.types import Usage
+from shoal.runtime.swarm import events, family, views
+from shoal.runtime.swarm.placement import Placement
+from shoal.runtime.swarm.scheduler import Scheduler
+from shoal.runtime.swarm.state import Member
+from shoal.runtime.values import Value
+
+POLL_SECONDS = 20.0
+WAIT_SECONDS = 5.0  # short, since a wait that its caller has given up still counts as one until it ends
+MESSAGES_PER_POLL = 5000
+READ_MAIL_KEPT = 100
+
+
+class AgentDesk:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def _caller(self, ticket: Ticket) -> Placement:
+        placement = self._scheduler.placed.get(ticket.agent)
+        if placement is None or placement.ticket != ticket:
+            raise Fenced("this agent has been loaded elsewhere")
+        placement.in_touch = True
+        return placement
+
+    async def check_in(self) -> None:
+        """Tells a worker that there still is a supervisor."""
+
+    async def orders(self, ticket: Ticket, after: int, limits: Limits) -> Orders:
+        """Wait for mail beyond `after`, for other limits than these, or for word to unload."""
+        placement = self._caller(ticket)
+        swarm, member = placement.swarm, placement.member
+
+        def is_news() -> bool:
+            has_mail = placement.active and member.posted > after
+            return has_mail or placement.leaving or swarm.state.settings.limits != limits
+
+        await swarm.until(member.id, is_news, POLL_SECONDS)
+        unseen = [message for message in member.inbox if message.seq > after] if placement.active else []
+        orders = Orders(
+            [] if placement.leaving else unseen[:MESSAGES_PER_POLL], placement.leaving, swarm.state.settings.limits
+        )
+        await swarm.log.flush()
+        return orders
+
+    async def pulse(self, ticket: Ticket, serial: int, pulse: Pulse) -> None:
+        self._note(self._caller(ticket), serial, pulse)
+
+    def _note(self, placement: Placement, serial: int, pulse: Pulse) -> bool:
+        if not placement.is_news(serial):
+            return False
+        placement.pulse = pulse
+        inbox = placement.member.inbox
+        if len(inbox) > READ_MAIL_KEPT and inbox[READ_MAIL_KEPT].seq <= pulse.consumed:
+            placement.swarm.log.append(events.Read(agent=placement.member.id, through=pulse.consumed))
+        if pulse.activity != "idle" and not placement.active:  # the end of a job woke it
+            self._scheduler.set_active(placement, True)
+        self._scheduler.stir()
+        return True
+
+    async def rest(self, ticket: Ticket, serial: int, pulse: Pulse, report: Report) -> bool:
+        """Returns whether the agent is to unload."""
+        placement = self._caller(ticket)
+        swarm, member = placement.swarm, placement.member
+        if self._note(placement, serial, pulse):
+            swarm.decide(lambda rules: rules.rest(member, report))
+            self._scheduler.set_active(placement, member.finished < member.posted)
+        leaving = placement.leaving
+        await swarm.log.flush()
+        return leaving
+
+    async def spawn(self, ticket: Ticket, child: str, name: str | None, task: Task) -> Card:
+        caller = self._caller(ticket)
+        return self._card(
+            caller, await caller.swarm.commit(lambda rules: rules.spawn(caller.member, child, name, task))
+        )
+
+    async def open_map(self, ticket: Ticket, order: MapOrder) -> int:
+        """Returns how many of its items have a result already."""
+        caller = self._caller(ticket)
+        batch = caller.swarm.decide(lambda rules: rules.open_map(caller.member, order))
+        done = len(batch.items) - batch.pending
+        await caller.swarm.log.flush()
+        return done
+
+    async def collect(self, ticket: Ticket, batch_id: str, cursor: int, whole: bool) -> MapProgress:
+        """Wait for a map's next results, or for all of them."""
+        caller = self._caller(ticket)
+        state = caller.swarm.state
+        batch = state.batches[batch_id]
+
+        def ready() -> bool:
+            return batch.pending == 0 or (not whole and len(batch.ended) > cursor)
+
+        if not await self._scheduler.wait_aside(caller, ready, WAIT_SECONDS):
+            return MapProgress(results=[], cursor=cursor)
+        current = [
+            (index, result)
+            for index, result in batch.ended[cursor:]
+            if result.assignment == state.members[result.agent].item_assignment
+        ]
+        progress = MapProgress(results=current, cursor=len(batch.ended), cause=batch.cause)
+        await caller.swarm.log.flush()
+        return progress
+
+    async def stop_map(self, ticket: Ticket, batch_id: str) -> None:
+        swarm = self._caller(ticket).swarm
+        if batch := swarm.state.batches.get(batch_id):
+            await swarm.commit(lambda rules: rules.stop_map(batch))
+
+    async def result(self, ticket: Ticket, child_id: str, assignment: int | None) -> Result | int:
+        """A child's result, or the number of the assignment to go on waiting for."""
+        caller = self._caller(ticket)
+        child = family.own_child(caller.swarm.state, caller.member, child_id)
+        wanted = assignment or child.assignment
+        ended = await self._scheduler.wait_aside(
+            caller, lambda: child.assignment > wanted or not child.open, WAIT_SECONDS
+        )
+        result = child.results.get(wanted)
+        if ended and result is None:
+            raise UsageError(f"that result of {child.name} has been replaced by later ones; call result() again")
+        await caller.swarm.log.flush()
+        return result if ended and result else wanted
+
+    async def send(self, ticket: Ticket, serial: int, to: str, text: Value, owes: Schema | None, urgent: bool) -> None:
+        caller = self._caller(ticket)
+        await caller.swarm.commit(
+            lambda rules: rules.send(caller.member, (ticket.epoch, serial), to, text, owes, urgent)
+        )
+
+    async def stop_child(self, ticket: Ticket, child_id: str, remove: bool) -> None:
+        caller = self._caller(ticket)
+        child = family.own_child(caller.swarm.state, caller.member, child_id)
+        if remove:
+            await caller.swarm.commit(lambda rules: rules.remove(child))
+        else:
+            await caller.swarm.commit(lambda rules: rules.stop(child, "stopped by its parent", tell_parent=False))
+
+    async def children(self, ticket: Ticket) -> list[Card]:
+        caller = self._caller(ticket)
+        return self._cards_under(caller, caller.member.id)
+
+    async def family(self, ticket: Ticket) -> dict[str, Any]:
+        caller = self._caller(ticket)
+        me = caller.member
+        return {
+            "me": self._card(caller, me).model_dump(),
+            "parent": self._card(caller, caller.swarm.state.members[me.parent]).model_dump() if me.parent else None,
+            "siblings": [card.model_dump() for card in self._cards_under(caller, me.parent) if card.id != me.id],
+            "children": [card.model_dump() for card in self._cards_under(caller, me.id)],
+        }
+
+    async def usage(self, ticket: Ticket, own: Usage) -> dict[str, int]:
+        caller = self._caller(ticket)
+        caller.pulse = dataclasses.replace(caller.pulse, usage=own)
+        state = caller.swarm.state
+        _, usage, _ = views.tally(state, state.root, self._scheduler.placed)
+        limits = state.settings.limits
+        return {
+            **usage.model_dump(),
+            "agents": len(state.members),
+            "agents_left": max(0, limits.max_agents - len(state.members)),
+            "depth_left": max(0, limits.max_depth - caller.member.depth),
+        }
+
+    def _card(self, caller: Placement, member: Member) -> Card:
+        return views.card(caller.swarm.state, member, self._scheduler.placed.get(member.id))
+
+    def _cards_under(self, caller: Placement, parent: str | None) -> list[Card]:
+        return [
+            self._card(caller, child) for child in caller.swarm.state.children(parent).values() if not child.removed
+        ]

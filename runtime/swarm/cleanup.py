@@ -1,0 +1,125 @@
+"""Freeing space in the store, beside running work and forks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from shoal.runtime.errors import Damaged, UsageError
+from shoal.runtime.storage import envelope, layout
+from shoal.runtime.storage.store import Listed, Store
+from shoal.runtime.swarm import registry
+from shoal.runtime.swarm.directory import Directory
+from shoal.runtime.swarm.registry import Entry
+from shoal.runtime.swarm.user_desk import UserDesk
+from shoal.runtime.tasks import Clock, each
+
+GRACE_SECONDS = 3600
+"""A value is uploaded before the event that refers to it is written, so young objects are left alone."""
+
+
+@dataclass
+class Freed:
+    swarms: dict[str, str] = field(default_factory=dict)
+    """Names, by id."""
+    kept_for_forks: int = 0
+    objects: int = 0
+    bytes: int = 0
+
+
+class Cleaner:
+    def __init__(self, store: Store, directory: Directory, users: UserDesk, clock: Clock) -> None:
+        self._store = store
+        self._directory = directory
+        self._users = users
+        self._clock = clock
+
+    async def remove(self, reference: str) -> Freed:
+        entry = self._directory.entry(reference)
+        if reference not in (entry.id, entry.name):
+            raise UsageError(f"only a whole swarm can be removed; name its root, {entry.name}")
+        freed = Freed()
+        if not await self._drop(entry, freed):
+            raise UsageError(f"{entry.name} is in use; `shoal stop` it and try again")
+        await self._purge(freed)
+        return freed
+
+    async def collect(self, older_than: float | None) -> Freed:
+        """Remove the swarms that have been settled for longer than this, and whatever nothing refers to."""
+        freed = Freed()
+        for entry in list(self._directory.log.state.by_name.values()):
+            swarm = self._directory.awake.get(entry.id)
+            working = swarm and (swarm.state.config is None or not swarm.state.is_settled(swarm.state.root))
+            age = self._clock() - (swarm.state.active_at if swarm else entry.active_at)
+            if older_than is not None and age > older_than and not working and entry.id not in self._directory.broken:
+                await self._drop(entry, freed)
+        await self._purge(freed)
+        await self._sweep(freed)
+        return freed
+
+    async def _drop(self, entry: Entry, freed: Freed) -> bool:
+        await self._users.unload(entry.id)
+        async with self._directory.lock(entry.id):
+            if swarm := self._directory.awake.get(entry.id):
+                if swarm.users or (swarm.state.config and not swarm.state.is_settled(swarm.state.root)):
+                    return False
+                await self._directory.awake.pop(entry.id).log.close()
+            self._directory.log.append(registry.Dropped(swarm=entry.id))
+            self._directory.credentials.pop(entry.id, None)
+            await self._directory.log.flush()
+        freed.swarms[entry.id] = entry.name
+        return True
+
+    async def _purge(self, freed: Freed) -> None:
+        swarms = self._directory.log.state.swarms
+        needed = set()
+        for fork in [entry for entry in swarms.values() if not entry.dropped]:
+            ancestor: Entry | None = fork
+            while ancestor and ancestor.id not in needed:
+                needed.add(ancestor.id)
+                ancestor = swarms.get(layout.swarm_of(ancestor.source or ""))
+        for entry in [entry for entry in swarms.values() if entry.dropped]:
+            if entry.id in needed:
+                freed.kept_for_forks += 1
+                continue
+            async with self._directory.lock(entry.id):
+                objects = await self._store.keys(layout.swarm_folder(entry.id))
+                if swarms.get(entry.id) is entry and not self._may_be_founded_yet(entry, objects):
+                    await self._delete(objects, freed)
+                    self._directory.log.append(registry.Purged(swarm=entry.id))
+        await self._directory.log.flush()
+
+    def _may_be_founded_yet(self, entry: Entry, objects: list[Listed]) -> bool:
+        """A client whose swarm was dropped half-founded tries again, with what it had uploaded."""
+        has_agents = any("/agents/" in item.key for item in objects)
+        return not has_agents and not entry.log_segments and self._clock() - entry.active_at < GRACE_SECONDS
+
+    async def _sweep(self, freed: Freed) -> None:
+        old = self._clock() - GRACE_SECONDS
+        await self._delete([item for item in await self._store.keys(layout.TEMPORARY) if item.modified < old], freed)
+        for swarm in await self._store.folders(layout.SWARMS):
+            # The lock keeps the swarm asleep, so its logs gain no reference while they are read.
+            async with self._directory.lock(swarm):
+                entry = self._directory.log.state.swarms.get(swarm)
+                if entry and entry.awake:
+                    continue
+                objects = await self._store.keys(layout.swarm_folder(swarm))
+                blobs = [item for item in objects if "/blobs/" in item.key]
+                suspects = [item for item in blobs if item.modified < old]
+                if suspects and (entry or len(blobs) == len(objects)):
+                    try:
+                        referenced = await self._references(entry, [item for item in objects if "/log/" in item.key])
+                    except Damaged:
+                        continue
+                    await self._delete([item for item in suspects if item.key not in referenced], freed)
+
+    async def _references(self, entry: Entry | None, segments: list[Listed]) -> set[str]:
+        async def read(item: Listed) -> list[str]:
+            return layout.BLOB_KEY.findall(envelope.unseal(item.key, await self._store.get(item.key))[1].decode())
+
+        found = {key for keys in await each(segments, read) for key in keys}
+        return found | {entry.listing.blob} if entry and entry.listing and entry.listing.blob else found
+
+    async def _delete(self, objects: list[Listed], freed: Freed) -> None:
+        await self._store.delete([item.key for item in objects])
+        freed.objects += len(objects)
+        freed.bytes += sum(item.size for item in objects)

@@ -1,0 +1,148 @@
+"""Finding swarms, and keeping in memory only those that have work or loaded agents."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import difflib
+import itertools
+import json
+import logging
+import weakref
+from collections.abc import AsyncIterator, Callable
+
+from shoal.runtime.contracts import Credentials
+from shoal.runtime.errors import Damaged, NewerFormat, UnknownAgent, UsageError
+from shoal.runtime.packing import Packed
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.log import Log, fold
+from shoal.runtime.storage.store import Store
+from shoal.runtime.swarm import family, registry, views
+from shoal.runtime.swarm.registry import Entry, Registry, RegistryEvent
+from shoal.runtime.swarm.state import SWARM_LOG, Member, SwarmState
+from shoal.runtime.swarm.swarm import Swarm
+from shoal.runtime.tasks import Clock, Tasks
+
+logger = logging.getLogger(__name__)
+
+
+class Directory:
+    def __init__(
+        self,
+        store: Store,
+        log: Log[Registry, RegistryEvent],
+        clock: Clock,
+        tasks: Tasks,
+        on_change: Callable[[Swarm, Member], None],
+    ) -> None:
+        self.log = log
+        self.awake: dict[str, Swarm] = {}
+        self.broken: dict[str, str] = {}
+        """Why each swarm whose records cannot be read is out of service."""
+        self.credentials: dict[str, Credentials] = {}
+        self._store = store
+        self._clock = clock
+        self._tasks = tasks
+        self._on_change = on_change
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def entry(self, reference: str) -> Entry:
+        """The swarm of the agent with this path or id."""
+        known = self.log.state
+        name = reference.partition("/")[0]
+        entry = known.by_name.get(name) or known.swarms.get(layout.swarm_of(reference))
+        if entry is None or entry.dropped:
+            raise _unknown(reference, difflib.get_close_matches(name, list(known.by_name)[-1000:], 1))
+        return entry
+
+    @staticmethod
+    def member(state: SwarmState, reference: str) -> Member:
+        member = state.at_path(reference.rstrip("/")) or state.members.get(reference)
+        if member is None:
+            paths = [member.path for member in itertools.islice(state.members.values(), 1000)]
+            raise _unknown(reference, difflib.get_close_matches(reference, paths, 1))
+        return member
+
+    async def view(self, entry: Entry) -> SwarmState:
+        """A swarm's state, to read only. A sleeping swarm is not woken for it."""
+        if swarm := self.awake.get(entry.id):
+            return swarm.state
+        return (await fold(self._store, layout.swarm_log(entry.id), SWARM_LOG, entry.log_segments)).state
+
+    def register(self, swarm: str, name: str | None, source: str | None) -> Entry:
+        known = self.log.state
+        if swarm not in known.swarms or known.swarms[swarm].dropped:
+            if name is None:
+                names = (f"swarm-{n}" for n in itertools.count(known.registered + 1))
+                name = next(name for name in names if name not in known.by_name)
+            family.check_name(name)
+            if name in known.by_name:
+                raise UsageError(f"a swarm is already named {name!r}; use another --name, `shoal send` or `shoal rm`")
+            self.log.append(registry.Registered(swarm=swarm, name=name, source=source))
+        return known.swarms[swarm]
+
+    @contextlib.asynccontextmanager
+    async def open(self, entry: Entry) -> AsyncIterator[Swarm]:
+        """A swarm to change, woken if need be."""
+        async with self.lock(entry.id):
+            if entry.dropped:
+                raise _unknown(entry.name, [])
+            swarm = self.awake.get(entry.id) or await self._wake(entry)
+            swarm.users += 1
+        try:
+            yield swarm
+        finally:
+            self.release(swarm)
+
+    def release(self, swarm: Swarm) -> None:
+        swarm.users -= 1
+        if _may_sleep(swarm):
+            self._tasks.spawn(self._sleep(swarm))
+
+    def lock(self, swarm: str) -> asyncio.Lock:
+        """Held while a swarm wakes, falls asleep or has objects deleted."""
+        return self._locks.setdefault(swarm, asyncio.Lock())
+
+    async def _wake(self, entry: Entry) -> Swarm:
+        if not entry.awake:
+            self.log.append(registry.Woke(swarm=entry.id))
+        await self.log.flush()
+        name = layout.swarm_log(entry.id)
+        try:
+            log = await Log.claim(self._store, name, SWARM_LOG, self._clock, self.log.epoch, entry.log_segments)
+        except (Damaged, NewerFormat) as error:
+            logger.error("%s is out of service: %s", entry.name, error)
+            self.broken[entry.id] = str(error)
+            raise
+        self.broken.pop(entry.id, None)
+        swarm = self.awake[entry.id] = Swarm(entry.id, log, self._on_change)
+        swarm.credentials = self.credentials.get(entry.id)
+        swarm.decide(lambda rules: None)  # whoever has work is queued
+        return swarm
+
+    async def _sleep(self, swarm: Swarm) -> None:
+        async with self.lock(swarm.id):
+            if self.awake.get(swarm.id) is not swarm or not _may_sleep(swarm):
+                return
+            await swarm.log.flush()
+            if swarm.state.config is None:  # its founder crashed half way, and was never told that it exists
+                self.log.append(registry.Dropped(swarm=swarm.id))
+            else:
+                rows = json.dumps(views.listing(swarm.state), separators=(",", ":")).encode()
+                listing = await Blobs(self._store, swarm.id).save(Packed("json", rows))
+                active_at, segments = swarm.state.active_at, swarm.log.segments
+                self.log.append(
+                    registry.Slept(swarm=swarm.id, listing=listing, active_at=active_at, log_segments=segments)
+                )
+            del self.awake[swarm.id]
+            await swarm.log.close()
+
+
+def _may_sleep(swarm: Swarm) -> bool:
+    return swarm.users == 0 and (swarm.state.config is None or swarm.state.is_settled(swarm.state.root))
+
+
+def _unknown(reference: str, near: list[str]) -> UnknownAgent:
+    hint = f"did you mean {near[0]!r}? " if near else ""
+    return UnknownAgent(f"there is no agent {reference[:200]!r}; {hint}`shoal ls` lists them")

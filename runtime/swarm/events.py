@@ -1,0 +1,124 @@
+"""The supervisor's records of one swarm. Each states a decision, so that reading it back decides nothing."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from shoal.runtime.contracts import Limits, Message, Profile, Report, Result, SwarmConfig
+from shoal.runtime.models.types import Usage
+from shoal.runtime.storage.log import Event
+
+
+class Founded(Event):
+    kind: Literal["founded"] = "founded"
+    config: SwarmConfig
+
+
+class Spawned(Event):
+    kind: Literal["spawned"] = "spawned"
+    agent: str
+    name: str
+    parent: str | None = None
+    profile: Profile
+    batch: str | None = None
+    index: int | None = None
+
+
+class MapOpened(Event):
+    kind: Literal["map_opened"] = "map_opened"
+    batch: str
+    parent: str
+    concurrency: int | None = None
+    timeout: float | None = None
+
+
+class MapAbandoned(Event):
+    kind: Literal["map_abandoned"] = "map_abandoned"
+    batch: str
+    cause: str
+
+
+class Posted(Event):
+    """`sender` and `serial` name an agent's call, and `request` a user's, so that a repeat is known."""
+
+    kind: Literal["posted"] = "posted"
+    agent: str
+    message: Message
+    sender: str | None = None
+    serial: tuple[int, int] | None = None
+    request: str | None = None
+
+
+class Read(Event):
+    """The agent's own log has its mail up to here, in a turn that has not ended."""
+
+    kind: Literal["read"] = "read"
+    agent: str
+    through: int
+
+
+class Rested(Event):
+    kind: Literal["rested"] = "rested"
+    agent: str
+    report: Report
+
+
+class Settled(Event):
+    kind: Literal["settled"] = "settled"
+    result: Result
+
+
+class Held(Event):
+    """The agent and its descendants may not run until they are released."""
+
+    kind: Literal["held"] = "held"
+    agent: str
+
+
+class Released(Event):
+    kind: Literal["released"] = "released"
+    agent: str
+
+
+class Removed(Event):
+    kind: Literal["removed"] = "removed"
+    agent: str
+
+
+class Crashed(Event):
+    kind: Literal["crashed"] = "crashed"
+    agent: str
+
+
+class Spent(Event):
+    """An agent's usage so far, when it is unloaded in the middle of a turn."""
+
+    kind: Literal["spent"] = "spent"
+    agent: str
+    usage: Usage
+
+
+class Relimited(Event):
+    kind: Literal["relimited"] = "relimited"
+    limits: Limits
+
+
+SwarmEvent = Annotated[
+    Founded
+    | Spawned
+    | MapOpened
+    | MapAbandoned
+    | Posted
+    | Read
+    | Rested
+    | Settled
+    | Held
+    | Released
+    | Removed
+    | Crashed
+    | Spent
+    | Relimited,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,76 @@
+"""Who may be called what, and who may talk to whom."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from shoal.runtime.contracts import Relation
+from shoal.runtime.errors import NotFamily, UsageError
+from shoal.runtime.swarm.state import Member, SwarmState
+
+_NAME = re.compile(r"\w[\w .@+-]{0,79}(?<! )")
+_NAMES_SHOWN = 12
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or name in ("parent", "user"):
+        raise UsageError(
+            f"{name[:100]!r} cannot be a name; use up to 80 letters, digits, spaces and . _ - @ +, "
+            "beginning with a letter or digit, and not 'parent' or 'user'"
+        )
+
+
+def unused_name(state: SwarmState, parent: Member, stem: str) -> str:
+    taken = state.children(parent.id)
+    return next(name for n in itertools.count(len(taken) + 1) if (name := f"{stem}-{n}") not in taken)
+
+
+def unused_map_stem(state: SwarmState, parent: Member, wanted: str | None) -> str:
+    """A map's children are named STEM-0, STEM-1 and so on."""
+    taken = {name.rpartition("-")[0] for name in state.children(parent.id)}
+    if wanted is not None:
+        check_name(wanted)
+        if wanted not in taken:
+            return wanted
+    return next(stem for n in itertools.count(1) if (stem := f"{wanted or 'map'}{n}") not in taken)
+
+
+def relation(sender: Member, receiver: Member) -> Relation | None:
+    """What the sender is to the receiver."""
+    if receiver.removed or sender is receiver:
+        return None
+    if sender.id == receiver.parent:
+        return "parent"
+    if sender.parent == receiver.id:
+        return "child"
+    return "sibling" if sender.parent and sender.parent == receiver.parent else None
+
+
+def find_relative(state: SwarmState, sender: Member, address: str) -> Member:
+    """`address` is "parent", a name, a path or an id. A child's name wins over a sibling's."""
+    siblings = state.children(sender.parent) if sender.parent else {}
+    candidates = (
+        state.members.get(sender.parent or "") if address == "parent" else None,
+        state.children(sender.id).get(address),
+        siblings.get(address),
+        state.at_path(address),
+        state.members.get(address),
+        state.children(state.members[sender.parent].parent).get(address) if sender.parent else None,
+    )
+    for candidate in candidates:
+        if candidate and relation(sender, candidate):
+            return candidate
+    if address == "parent":
+        raise NotFamily("you are the root and have no parent; your final reply goes to the user")
+    relatives = itertools.chain(state.children(sender.id).values(), siblings.values())
+    names = ["parent"] * bool(sender.parent) + [member.name for member in relatives if relation(sender, member)]
+    known = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+    raise NotFamily(f"{address[:100]!r} is not your parent, sibling or child; you can reach: {known or 'nobody'}")
+
+
+def own_child(state: SwarmState, parent: Member, child_id: str) -> Member:
+    child = state.members.get(child_id)
+    if child is None or child.parent != parent.id:
+        raise NotFamily("that agent is not your child; only its own parent can wait for it, stop it or remove it")
+    return child

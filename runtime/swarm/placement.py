@@ -1,0 +1,83 @@
+"""The supervisor's picture of loaded agents and the nodes that hold them. None of it is stored."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+
+from shoal.runtime.contracts import Pulse, Ticket
+from shoal.runtime.swarm.fleet import Node, Worker
+from shoal.runtime.swarm.state import Member
+from shoal.runtime.swarm.swarm import Swarm
+
+MIN_IDLE_KEPT = 16
+
+
+@dataclass(eq=False)
+class Placement:
+    ticket: Ticket
+    swarm: Swarm
+    member: Member
+    worker: Worker
+    site: Site
+    since: float
+    active: bool = True
+    """It has a turn to run, or is on its way out."""
+    waits: int = 0
+    """Its calls that are waiting for children."""
+    leaving: bool = False
+    in_touch: bool = False
+    pulse: Pulse = field(default_factory=Pulse)
+    serial: int = 0
+    timer: asyncio.TimerHandle | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.active and not self.waits
+
+    def is_news(self, serial: int) -> bool:
+        """Calls may be reordered, so each pulse and report is numbered."""
+        fresh = serial >= self.serial
+        self.serial = max(serial, self.serial)
+        return fresh
+
+
+@dataclass(eq=False)
+class Site:
+    """A node and what is on it. The dicts are ordered sets."""
+
+    node: Node
+    loaded: dict[Placement, None] = field(default_factory=dict)
+    running: dict[Placement, None] = field(default_factory=dict)
+    idle: dict[Placement, None] = field(default_factory=dict)
+    """Those that may be unloaded, least recently used first."""
+    wanting: dict[Placement, None] = field(default_factory=dict)
+    """Those that are loaded and wait for a place to run."""
+    spares: list[tuple[Worker, float]] = field(default_factory=list)
+    """Workers with no agent, and since when."""
+    starting: int = 0
+    start_failures: int = 0
+    capacity: int = 0
+    """How many agents its memory can hold."""
+
+    def measure(self, node: Node) -> None:
+        self.node = node
+        self.capacity = len(self.loaded) + node.room
+
+    def file(self, placement: Placement) -> None:
+        """Put a placement in the sets that its fields call for."""
+        may_unload = not (placement.active or placement.member.busy)
+        for members, belongs in ((self.running, placement.running), (self.idle, may_unload)):
+            if belongs and placement in self.loaded:
+                members[placement] = None
+            else:
+                members.pop(placement, None)
+
+    @property
+    def may_run(self) -> bool:
+        return len(self.running) < self.node.max_running
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether another agent should take an idle one's place. Idle actors cost CPU as well as memory."""
+        return len(self.loaded) >= self.capacity or len(self.idle) >= max(MIN_IDLE_KEPT, self.node.max_running // 2)

@@ -1,0 +1,296 @@
+"""Every decision about a swarm, with no I/O: each method reads the state and emits events.
+
+A caller may repeat any request after a crash, so each is safe to repeat.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from shoal.runtime.contracts import (
+    USER,
+    Branch,
+    Limits,
+    MapOrder,
+    Message,
+    Outcome,
+    Relation,
+    Report,
+    Result,
+    Schema,
+    SwarmConfig,
+    Task,
+)
+from shoal.runtime.errors import LimitReached, UsageError
+from shoal.runtime.swarm import events, family
+from shoal.runtime.swarm.events import SwarmEvent
+from shoal.runtime.swarm.state import Batch, Member, SwarmState
+from shoal.runtime.text import one_line
+from shoal.runtime.values import Value
+
+MAX_UNREAD = 10_000
+MAX_REMINDERS = 2
+MAX_CRASHES = 5
+FAILURES_THAT_END_A_MAP = 10
+
+
+class Rules:
+    def __init__(self, state: SwarmState, emit: Callable[[SwarmEvent], None]) -> None:
+        """`emit` must apply the event to `state` before it returns."""
+        self._state = state
+        self._emit = emit
+
+    # Birth
+
+    def found(self, root: str, name: str, config: SwarmConfig, task: Task) -> None:
+        if self._state.config is None:
+            self._emit(events.Founded(config=config))
+            self._add(events.Spawned(agent=root, name=name, profile=task.profile), task)
+
+    def spawn(self, parent: Member, child: str, name: str | None, task: Task) -> Member:
+        if child not in self._state.members:
+            self._check_room(parent, 1)
+            name = family.unused_name(self._state, parent, "agent") if name is None else name
+            family.check_name(name)
+            if name in self._state.children(parent.id):
+                raise UsageError(
+                    f"you already have a child named {name!r}; reach it with rlm.children()[{name!r}], "
+                    "remove() it, or choose another name"
+                )
+            self._add(events.Spawned(agent=child, name=name, parent=parent.id, profile=task.profile), task)
+        return self._state.members[child]
+
+    def open_map(self, parent: Member, order: MapOrder) -> Batch:
+        """Start a map, or pick one up, which resumes those of its items that were stopped."""
+        if batch := self._state.batches.get(order.id):
+            self._check_running(parent)
+            for item in (self._state.members[item] for item in batch.items):
+                if item.is_map_item and item.result and item.result.outcome == "stopped":
+                    self.resume(item)
+            return batch
+        self._check_room(parent, len(order.items))
+        stem = family.unused_map_stem(self._state, parent, order.name)
+        self._emit(
+            events.MapOpened(batch=order.id, parent=parent.id, concurrency=order.concurrency, timeout=order.timeout)
+        )
+        for index, context in enumerate(order.items):
+            profile = order.task.profile.model_copy(update={"context": context})
+            agent, name = f"{order.id}-{index}", f"{stem}-{index}"
+            birth = events.Spawned(
+                agent=agent, name=name, parent=parent.id, profile=profile, batch=order.id, index=index
+            )
+            self._add(birth, order.task)
+        return self._state.batches[order.id]
+
+    def _check_room(self, parent: Member, wanted: int) -> None:
+        self._check_running(parent)
+        limits = self._state.settings.limits
+        if parent.depth >= limits.max_depth:
+            raise LimitReached(
+                f"you are at the depth limit of {limits.max_depth} (--max-depth) and cannot have children; "
+                "use plain code or rlm.ask"
+            )
+        if wanted > (left := limits.max_agents - len(self._state.members)):
+            raise LimitReached(
+                f"this needs {wanted:,} more agent(s) and only {max(left, 0):,} of the swarm's {limits.max_agents:,} "
+                "(--max-agents) are left; put more work in each item, or use rlm.ask_all"
+            )
+
+    def _check_running(self, member: Member) -> None:
+        if member.held:
+            raise LimitReached("you have been stopped")
+
+    def _add(self, birth: events.Spawned, task: Task) -> None:
+        self._emit(birth)
+        member = self._state.members[birth.agent]
+        if task.branch:
+            self._post(member, Message(kind="branch", branch=task.branch))
+        if task.prompt:
+            sender = self._state.members[birth.parent].path if birth.parent else USER
+            relation: Relation = "parent" if birth.parent else "user"
+            first = Message(kind="text", sender=sender, relation=relation, text=task.prompt, opens=1, owes=task.owes)
+            self._post(member, first)
+
+    # Messages
+
+    def send(
+        self, sender: Member, serial: tuple[int, int], address: str, text: Value, owes: Schema | None, urgent: bool
+    ) -> None:
+        """`serial` rises with each of a sender's messages, which it sends one at a time."""
+        if serial <= sender.last_serial:
+            return
+        self._check_running(sender)
+        receiver = family.find_relative(self._state, sender, address)
+        relation = family.relation(sender, receiver)
+        if owes and relation != "parent":
+            raise UsageError("only a follow-up to your own child can name a schema")
+        if owes and receiver.open and owes.key != (receiver.owes and receiver.owes.key):
+            raise UsageError(f"{receiver.name} is still working; await its result() before you name another schema")
+        message = Message(kind="text", sender=sender.path, relation=relation, text=text, urgent=urgent, owes=owes)
+        self._emit(
+            events.Posted(agent=receiver.id, message=self._admit(receiver, message), sender=sender.id, serial=serial)
+        )
+
+    def tell(self, receiver: Member, request: str, text: Value) -> int:
+        """Post the user's message, and return the assignment that it opens or steers."""
+        if request not in self._state.user_requests:
+            if receiver.removed:
+                raise UsageError(f"{receiver.path} was removed by its parent; `shoal clone` gives a copy to talk to")
+            message = Message(kind="text", sender=USER, relation="user", text=text, urgent=True)
+            self._emit(events.Posted(agent=receiver.id, message=self._admit(receiver, message), request=request))
+        return self._state.user_requests[request]
+
+    def rewind(self, member: Member, request: str, branch: Branch) -> None:
+        if request not in self._state.user_requests:
+            if not self._state.is_settled(member) or member.removed:
+                raise UsageError(f"{member.path} is working; `shoal stop` it first, or use `shoal fork`")
+            message = Message(seq=member.posted + 1, kind="branch", branch=branch)
+            self._emit(events.Posted(agent=member.id, message=message, request=request))
+
+    def _admit(self, receiver: Member, message: Message) -> Message:
+        if len(receiver.inbox) >= MAX_UNREAD:
+            raise LimitReached(f"{receiver.path} has {MAX_UNREAD:,} messages waiting; send fewer, longer ones")
+        instructs = message.relation in ("parent", "user")
+        if instructs and receiver.held:
+            self._emit(events.Released(agent=receiver.id))
+        opens = receiver.assignment + 1 if instructs and not receiver.open else None
+        return message.model_copy(update={"seq": receiver.posted + 1, "opens": opens})
+
+    def _post(self, receiver: Member, message: Message) -> None:
+        self._emit(events.Posted(agent=receiver.id, message=message.model_copy(update={"seq": receiver.posted + 1})))
+
+    # Settling
+
+    def rest(self, member: Member, report: Report) -> None:
+        if report == member.report or report.consumed < member.finished:
+            return
+        self._emit(events.Rested(agent=member.id, report=report))
+        if report.error and member.open and report.assignment == member.assignment:
+            self.fail(member, report.error)
+        else:
+            self._settle_upwards(member)
+
+    def _settle_upwards(self, member: Member | None) -> None:
+        while member and self._state.is_settled(member):
+            if member.open:
+                self._conclude(member)
+            member = self._state.members.get(member.parent or "")
+
+    def _conclude(self, member: Member) -> None:
+        report = member.report
+        assert report is not None, "an agent that is not held settles only by reporting"
+        if report.finished:
+            self._close(member, "done", value=report.finished)
+        elif member.owes and member.reminders < MAX_REMINDERS:
+            self._post(member, Message(kind="reminder"))
+        elif member.owes:
+            said = f"; it said: {one_line(report.text.inline)}" if report.text and report.text.inline else ""
+            why = "it never called rlm.finish with a value that fits the schema, though reminded twice"
+            self._close(member, "failed", reason=why + said)
+        elif report.text:
+            self._close(member, "done", value=report.text)
+        else:
+            self._close(member, "failed", reason="the model ended its turn with an empty reply")
+
+    def _close(
+        self, member: Member, outcome: Outcome, value: Value | None = None, reason: str | None = None, tell: bool = True
+    ) -> None:
+        result = Result(
+            agent=member.id,
+            path=member.path,
+            assignment=member.assignment,
+            outcome=outcome,
+            value=value,
+            reason=reason,
+            at_limit=bool(member.report and member.report.at_limit and member.report.error == reason),
+            schema_key=member.owes.key if member.owes else None,
+        )
+        self._emit(events.Settled(result=result))
+        if member.parent is None or not tell:
+            return
+        parent = self._state.members[member.parent]
+        if member.reports:
+            self._post(parent, Message(kind="result", sender=member.path, relation="child", result=result))
+        elif member.batch and member.is_map_item:
+            batch = self._state.batches[member.batch]
+            if cause := self._common_cause(batch, member):
+                self._emit(events.MapAbandoned(batch=batch.id, cause=cause))
+                self._stop_items(batch, "its map was given up")
+            if batch.pending == 0:
+                self._post(parent, Message(kind="map_ended", batch=batch.id))
+
+    def _common_cause(self, batch: Batch, latest: Member) -> str | None:
+        """The reason for which a map's first items have all failed, if it is one reason."""
+        first = batch.items[:FAILURES_THAT_END_A_MAP]
+        if len(first) < FAILURES_THAT_END_A_MAP or latest.id not in first:
+            return None
+        items = [self._state.members[item] for item in first]
+        results = [item.results.get(item.item_assignment) for item in items]
+        reasons = [result.reason or "" for result in results if result and result.outcome == "failed"]
+        return reasons[0] if len(reasons) == len(first) and alike(reasons) else None
+
+    # Stopping and going on
+
+    def stop(self, member: Member, reason: str, *, tell_parent: bool) -> None:
+        self._hold(member, "stopped", reason, tell_parent)
+        self._settle_upwards(member)
+
+    def fail(self, member: Member, reason: str) -> None:
+        """End an assignment that cannot go on. Nobody would collect its children's work, so they stop."""
+        self._hold(member, "failed", reason, True)
+        self._settle_upwards(member)
+
+    def stop_map(self, batch: Batch) -> None:
+        self._stop_items(batch, "its parent left the map")
+        self._settle_upwards(self._state.members[batch.parent])
+
+    def _stop_items(self, batch: Batch, reason: str) -> None:
+        for item in (self._state.members[item] for item in batch.items):
+            if item.open and item.is_map_item:
+                self._hold(item, "stopped", reason, False)
+
+    def _hold(self, top: Member, outcome: Outcome, reason: str, tell_parent: bool) -> None:
+        top_and_below = list(self._state.subtree(top))
+        if not all(member.held for member in top_and_below):
+            self._emit(events.Held(agent=top.id))
+        for member in top_and_below[1:]:
+            if member.open:
+                inherited = reason if outcome == "stopped" else f"{top.path} failed"
+                self._close(member, "stopped", reason=inherited, tell=False)
+        if top.open:
+            self._close(top, outcome, reason=reason, tell=tell_parent)
+
+    def resume(self, top: Member) -> None:
+        """A result never changes, so work that was cut short goes on as the next assignment."""
+        reason = top.result.reason if top.result else None
+        for member in list(self._state.subtree(top)):
+            if not member.held or member.removed:
+                continue
+            result = member.result
+            cut_short = result is not None and result.outcome != "done"
+            # What failed or was stopped on its own account, earlier, is its parent's to decide.
+            if member is not top and cut_short and result and result.reason not in (reason, f"{top.path} failed"):
+                continue
+            self._emit(events.Released(agent=member.id))
+            if cut_short:
+                self._post(member, Message(kind="resume", opens=member.assignment + 1, owes=member.owes))
+
+    def relimit(self, limits: Limits) -> None:
+        if limits != self._state.settings.limits:
+            self._emit(events.Relimited(limits=limits))
+
+    def remove(self, member: Member) -> None:
+        if not member.removed:
+            self.stop(member, "removed by its parent", tell_parent=False)
+            self._emit(events.Removed(agent=member.id))
+
+    def crashed(self, member: Member, cause: str) -> None:
+        self._emit(events.Crashed(agent=member.id))
+        if len(member.crashes) >= MAX_CRASHES:
+            self.fail(member, f"its actor died {MAX_CRASHES} times while it was working ({cause})")
+
+
+def alike(reasons: list[str]) -> bool:
+    """Whether failures have one cause, allowing for the numbers and details in which they differ."""
+    return len({re.sub(r"\d+", "", reason)[:60] for reason in reasons}) == 1

@@ -1,0 +1,300 @@
+"""Deciding which agents are loaded and running, and where."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+
+from shoal.runtime.contracts import EPOCHS_PER_GENERATION, Lease, Pulse, Ticket
+from shoal.runtime.errors import Fenced, Unreachable, describe
+from shoal.runtime.swarm import events
+from shoal.runtime.swarm.fleet import Fleet, Worker
+from shoal.runtime.swarm.placement import Placement, Site
+from shoal.runtime.swarm.queue import Queue
+from shoal.runtime.swarm.state import Member
+from shoal.runtime.swarm.swarm import Swarm
+from shoal.runtime.tasks import Signal, Tasks
+from shoal.runtime.text import spell_duration
+
+logger = logging.getLogger(__name__)
+
+BUSY_TICK_SECONDS = 0.25
+IDLE_TICK_SECONDS = 2.0
+SPARE_SECONDS = 15.0
+LEAVING_SECONDS = 120.0
+BRISK_SECONDS = 1.0
+MAX_START_FAILURES = 20
+
+
+class Scheduler:
+    def __init__(self, fleet: Fleet, generation: int, tasks: Tasks, release: Callable[[Swarm], None]) -> None:
+        self.placed: dict[str, Placement] = {}
+        self.sites: dict[str, Site] = {}
+        self.admitting = True
+        self._fleet = fleet
+        self._tasks = tasks
+        self._release = release
+        self._epochs = itertools.count(generation * EPOCHS_PER_GENERATION)
+        self._queue = Queue()
+        self._deadlines: dict[str, asyncio.TimerHandle] = {}
+        self._loop = asyncio.get_running_loop()
+        self._stirred = Signal()
+        self._needs_look = False
+
+    # What the rest of the supervisor calls
+
+    def review(self, swarm: Swarm, member: Member) -> None:
+        """Act on a change to an agent's record."""
+        if member.batch and not member.open:
+            self._queue.ended(swarm, member)
+            if deadline := self._deadlines.pop(member.id, None):
+                deadline.cancel()
+        placement = self.placed.get(member.id)
+        if placement is None:
+            if member.busy:
+                self._queue.add(swarm, member)
+        elif member.held or (member.is_map_item and not member.open and not member.busy):
+            self.dismiss(placement)
+        elif not placement.active and member.finished < member.posted:
+            if member.inbox and member.inbox[-1].urgent:
+                self.set_active(placement, True)
+            else:
+                placement.site.wanting[placement] = None
+                placement.site.file(placement)
+        self.stir()
+
+    def stir(self) -> None:
+        self._needs_look = True
+        self._stirred.notify()
+
+    def set_active(self, placement: Placement, active: bool) -> None:
+        if placement.leaving:
+            return
+        placement.active = active
+        placement.site.wanting.pop(placement, None)
+        placement.site.file(placement)
+        self._set_timer(placement, None if active else placement.swarm.state.settings.idle_unload, self._unload_if_idle)
+        placement.swarm.notify(placement.member.id)
+        self.stir()
+
+    def dismiss(self, placement: Placement) -> None:
+        """Ask an agent to unload. It keeps its place until it has."""
+        if not placement.leaving:
+            self.set_active(placement, True)
+            placement.leaving = True
+            self._set_timer(placement, LEAVING_SECONDS, self._kill_if_stuck)
+
+    async def wait_aside(self, placement: Placement, holds: Callable[[], object], timeout: float) -> bool:
+        """Wait for an agent's children while others run in its place, then take a place again."""
+        if holds():
+            return True
+        swarm, site, agent = placement.swarm, placement.site, placement.member.id
+        placement.waits += 1
+        site.file(placement)
+        self.stir()
+        try:
+            held = await swarm.until(agent, holds, timeout)
+            if held and placement.active and placement.waits == 1 and not site.may_run:
+                site.wanting[placement] = None
+                return await swarm.until(agent, lambda: placement not in site.wanting, timeout)
+            return held
+        finally:
+            placement.waits -= 1
+            if placement.active:
+                site.wanting.pop(placement, None)
+            site.file(placement)
+
+    def adopt(self, worker: Worker, ticket: Ticket | None, swarm: Swarm | None) -> None:
+        """Take over a worker that an earlier supervisor left."""
+        site = self.sites.get(worker.node)
+        if site and ticket is None:
+            site.spares.append((worker, self._loop.time()))
+        elif site and ticket and swarm and ticket.agent not in self.placed:
+            member = swarm.state.members[ticket.agent]
+            placement = self._place(swarm, member, ticket, worker, site, lambda _: worker.join(ticket))
+            self.set_active(placement, member.finished < member.posted)
+            self.review(swarm, member)
+        else:
+            worker.kill()
+
+    async def measure(self) -> None:
+        nodes = {node.id: node for node in await self._fleet.nodes()}
+        for node in nodes.values():
+            self.sites.setdefault(node.id, Site(node)).measure(node)
+
+    async def run(self) -> None:
+        measured = self._loop.time()
+        while True:
+            self._needs_look = False
+            self._admit()
+            tick = BUSY_TICK_SECONDS if self._queue else IDLE_TICK_SECONDS
+            if self._loop.time() - measured >= tick:
+                await self.measure()
+                self._tend_spares()
+                measured = self._loop.time()
+            await self._stirred.until(lambda: self._needs_look, tick)
+
+    # Admission
+
+    def _admit(self) -> None:
+        for site in self.sites.values():
+            for placement in list(itertools.islice(site.wanting, max(0, site.node.max_running - len(site.running)))):
+                self.set_active(placement, True)
+                site.running[placement] = None  # a waiter is counted from now, not from when it wakes
+        while self.admitting and any(self._try_to_load(swarm, member) for swarm, member in self._queue.heads()):
+            pass
+
+    def _try_to_load(self, swarm: Swarm, member: Member) -> bool:
+        if member.id in self.placed:  # adopted after it was queued
+            self._queue.take(swarm)
+            return True
+        for site in sorted(self.sites.values(), key=lambda site: len(site.loaded) - site.capacity):
+            if site.may_run and self._make_room(site) and (worker := self._take_worker(site, swarm, member)):
+                self._queue.take(swarm)
+                ticket = Ticket(member.id, next(self._epochs))
+                self._place(swarm, member, ticket, worker, site, self._lease)
+                return True
+        return False
+
+    def _make_room(self, site: Site) -> bool:
+        leaving = sum(placement.leaving for placement in site.running) if site.is_crowded else 0
+        if site.is_crowded and site.idle and leaving < min(site.node.cores, len(self._queue)):
+            self.dismiss(next(iter(site.idle)))
+        # Parents that wait hold memory, so one runner is always allowed, or a deep tree could never finish.
+        return not site.running or not site.is_crowded
+
+    def _take_worker(self, site: Site, swarm: Swarm, member: Member) -> Worker | None:
+        if site.spares:
+            return site.spares.pop()[0]
+        if site.starting < min(site.node.cores, len(self._queue)) and self._more_workers_would_help(site):
+            self._start_worker(site, (swarm, member))
+        return None
+
+    def _more_workers_would_help(self, site: Site) -> bool:
+        """Agents that come and go quickly fill the CPU, and their workers are soon free again."""
+        recently = self._loop.time() - BRISK_SECONDS
+        brisk = sum(p.since > recently and p.pulse.activity != "model" for p in site.running)
+        return brisk < 2 * site.node.cores
+
+    def _start_worker(self, site: Site, wanted_by: tuple[Swarm, Member] | None) -> None:
+        async def start() -> None:
+            try:
+                site.spares.append((await self._fleet.start(site.node.id), self._loop.time()))
+                site.start_failures = 0
+            except Unreachable as error:
+                site.start_failures += 1
+                logger.warning("a worker did not start: %s", error)
+                if site.start_failures >= MAX_START_FAILURES and wanted_by and wanted_by[1].busy:
+                    reason = f"no actor could be started for it ({error}); see the daemon's log"
+                    wanted_by[0].decide(lambda rules: rules.fail(wanted_by[1], reason))
+                await asyncio.sleep(BUSY_TICK_SECONDS)
+            finally:
+                site.starting -= 1
+                self.stir()
+
+        site.starting += 1
+        self._tasks.spawn(start())
+        self.stir()
+
+    def _tend_spares(self) -> None:
+        """Keep one worker ready on each node, and no more than that for long."""
+        stale = self._loop.time() - SPARE_SECONDS
+        for site in self.sites.values():
+            while len(site.spares) > 1 and site.spares[0][1] < stale:
+                site.spares.pop(0)[0].kill()
+            if not (site.spares or site.starting or site.running or site.start_failures or site.is_crowded):
+                self._start_worker(site, None)
+
+    # The life of a placement
+
+    def _place(
+        self,
+        swarm: Swarm,
+        member: Member,
+        ticket: Ticket,
+        worker: Worker,
+        site: Site,
+        run: Callable[[Placement], Awaitable[Pulse]],
+    ) -> Placement:
+        placement = self.placed[member.id] = Placement(ticket, swarm, member, worker, site, self._loop.time())
+        swarm.users += 1
+        site.loaded[placement] = None
+        site.file(placement)
+        self._queue.began(swarm, member)
+        self._start_deadline(swarm, member)
+        self._tasks.spawn(self._follow(placement, run))
+        return placement
+
+    async def _lease(self, placement: Placement) -> Pulse:
+        swarm, member = placement.swarm, placement.member
+        assert swarm.credentials is not None
+        lease = Lease(
+            ticket=placement.ticket,
+            path=member.path,
+            depth=member.depth,
+            config=swarm.state.settings,
+            profile=member.profile,
+            credentials=swarm.credentials,
+            inbox=list(member.inbox),
+            log_segments=member.report.log_segments if member.report else 0,
+        )
+        await swarm.log.flush()
+        return await placement.worker.run(lease)
+
+    async def _follow(self, placement: Placement, run: Callable[[Placement], Awaitable[Pulse]]) -> None:
+        swarm, member, site = placement.swarm, placement.member, placement.site
+        try:
+            last = await run(placement)
+            if last.usage.calls > member.usage.calls:
+                swarm.log.append(events.Spent(agent=member.id, usage=last.usage))
+            site.spares.append((placement.worker, self._loop.time()))
+        except (Unreachable, Fenced) as error:
+            logger.warning("lost the actor of %s: %s", member.path, error)
+            placement.worker.kill()
+            # An agent is not to blame for a worker that was dead already, or that died while it only waited.
+            if placement.in_touch and placement.running and member.busy:
+                cause = str(error)
+                swarm.decide(lambda rules: rules.crashed(member, cause))
+        except Exception as error:
+            logger.error("%s cannot run", member.path, exc_info=error)
+            placement.worker.kill()
+            reason = describe(error)
+            swarm.decide(lambda rules: rules.fail(member, reason))
+        finally:
+            placement.leaving = True
+            self._set_timer(placement, None, self.dismiss)
+            del self.placed[member.id], site.loaded[placement]
+            site.wanting.pop(placement, None)
+            site.file(placement)
+        self.review(swarm, member)
+        swarm.notify(member.id)
+        self._release(swarm)
+
+    def _set_timer(self, placement: Placement, seconds: float | None, action: Callable[[Placement], None]) -> None:
+        if placement.timer:
+            placement.timer.cancel()
+        placement.timer = None if seconds is None else self._loop.call_later(seconds, action, placement)
+
+    def _unload_if_idle(self, placement: Placement) -> None:
+        if placement in placement.site.idle:
+            self.dismiss(placement)
+
+    def _kill_if_stuck(self, placement: Placement) -> None:
+        if placement.pulse.trouble:  # it still has something to store
+            self._set_timer(placement, LEAVING_SECONDS, self._kill_if_stuck)
+        else:
+            placement.worker.kill()
+
+    def _start_deadline(self, swarm: Swarm, member: Member) -> None:
+        timeout = swarm.state.batches[member.batch].timeout if member.batch else None
+        if timeout and member.open and member.is_map_item and member.id not in self._deadlines:
+            reason = f"it did not finish within the map's timeout of {spell_duration(timeout)}"
+
+            def expire() -> None:
+                with contextlib.suppress(Fenced):  # the supervisor is on its way out
+                    swarm.decide(lambda rules: rules.fail(member, reason))
+
+            self._deadlines[member.id] = self._loop.call_later(timeout, expire)

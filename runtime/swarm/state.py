@@ -1,0 +1,244 @@
+"""A swarm, as the fold of its records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shoal.runtime.contracts import Message, Profile, Report, Result, Schema, SwarmConfig
+from shoal.runtime.models.types import Usage
+from shoal.runtime.storage.log import LogType
+from shoal.runtime.swarm import events
+from shoal.runtime.swarm.events import SwarmEvent
+
+RESULTS_KEPT = 16
+USER_REQUESTS_KEPT = 256
+CRASH_MEMORY_SECONDS = 600
+
+
+@dataclass(slots=True)
+class Member:
+    id: str
+    name: str
+    path: str
+    parent: str | None
+    depth: int
+    profile: Profile
+    batch: str | None = None
+    index: int | None = None
+    source: str | None = None
+    """The agent that it was forked from."""
+    item_assignment: int = 1
+    """For a map's child, the assignment whose result the map gets."""
+
+    inbox: list[Message] = field(default_factory=list)
+    posted: int = 0
+    finished: int = 0
+    """The last message that a finished turn has dealt with."""
+    last_serial: tuple[int, int] = (0, 0)
+
+    assignment: int = 0
+    open: bool = False
+    owes: Schema | None = None
+    reports: bool = False
+    """Whether the present assignment's result goes to the parent as a message."""
+    reminders: int = 0
+    results: dict[int, Result] = field(default_factory=dict)
+
+    report: Report | None = None
+    jobs: bool = False
+    held: bool = False
+    removed: bool = False
+    crashes: list[float] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def busy(self) -> bool:
+        """Whether it has work of its own, and so must be loaded."""
+        return not self.held and (self.finished < self.posted or self.jobs)
+
+    @property
+    def result(self) -> Result | None:
+        return self.results.get(self.assignment)
+
+    @property
+    def is_map_item(self) -> bool:
+        return self.batch is not None and self.assignment == self.item_assignment
+
+
+@dataclass(slots=True)
+class Batch:
+    id: str
+    parent: str
+    concurrency: int | None
+    timeout: float | None
+    items: list[str] = field(default_factory=list)
+    pending: int = 0
+    ended: list[tuple[int, Result]] = field(default_factory=list)
+    """In order of ending. An item that was stopped and resumed is here twice."""
+    cause: str | None = None
+
+
+@dataclass
+class SwarmState:
+    config: SwarmConfig | None = None
+    members: dict[str, Member] = field(default_factory=dict)
+    batches: dict[str, Batch] = field(default_factory=dict)
+    user_requests: dict[str, int] = field(default_factory=dict)
+    """The assignment that each recent message from the user opened or steered."""
+    active_at: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.touched: dict[str, None] = {}
+        """Agents that events have changed since the supervisor last looked."""
+        self._children: dict[str | None, dict[str, Member]] = {}
+        self._unsettled_children: dict[str, set[str]] = {}
+        for member in self.members.values():
+            self._children.setdefault(member.parent, {})[member.name] = member
+            self._touch(member)
+
+    @property
+    def settings(self) -> SwarmConfig:
+        assert self.config is not None
+        return self.config
+
+    @property
+    def root(self) -> Member:
+        return next(iter(self.members.values()))
+
+    def children(self, agent: str | None) -> dict[str, Member]:
+        return self._children.get(agent, {})
+
+    def subtree(self, member: Member) -> Iterator[Member]:
+        """An agent and its descendants, parents first."""
+        yield member
+        for child in self.children(member.id).values():
+            yield from self.subtree(child)
+
+    def at_path(self, path: str) -> Member | None:
+        found = None
+        for name in path.split("/"):
+            found = self.children(found.id if found else None).get(name)
+            if found is None:
+                return None
+        return found
+
+    def is_settled(self, member: Member) -> bool:
+        return not member.busy and member.id not in self._unsettled_children
+
+    def apply(self, event: SwarmEvent) -> None:
+        self.active_at = event.at
+        match event:
+            case events.Founded():
+                self.config = event.config
+            case events.Relimited():
+                self.config = self.settings.model_copy(update={"limits": event.limits})
+            case events.MapOpened():
+                self.batches[event.batch] = Batch(event.batch, event.parent, event.concurrency, event.timeout)
+            case events.MapAbandoned():
+                self.batches[event.batch].cause = event.cause
+            case events.Spawned():
+                self._spawned(event)
+            case events.Posted():
+                self._posted(event)
+            case events.Read():
+                member = self.members[event.agent]
+                member.inbox = [message for message in member.inbox if message.seq > event.through]
+            case events.Rested():
+                self._rested(self.members[event.agent], event.report)
+            case events.Settled():
+                self._settled(event.result)
+            case events.Held():
+                for member in self.subtree(self.members[event.agent]):
+                    member.held, member.jobs, member.crashes = True, False, []
+                    self._touch(member)
+            case events.Released():
+                self.members[event.agent].held = False
+                self._touch(self.members[event.agent])
+            case events.Removed():
+                self._removed(self.members[event.agent])
+            case events.Crashed():
+                member = self.members[event.agent]
+                member.crashes = [at for at in member.crashes if at > event.at - CRASH_MEMORY_SECONDS] + [event.at]
+            case events.Spent():
+                self.members[event.agent].usage = event.usage
+
+    def _spawned(self, event: events.Spawned) -> None:
+        parent = self.members[event.parent] if event.parent else None
+        path, depth = (f"{parent.path}/{event.name}", parent.depth + 1) if parent else (event.name, 0)
+        member = Member(event.agent, event.name, path, event.parent, depth, event.profile, event.batch, event.index)
+        self.members[member.id] = self._children.setdefault(event.parent, {})[member.name] = member
+        if event.batch:
+            self.batches[event.batch].items.append(member.id)
+
+    def _posted(self, event: events.Posted) -> None:
+        member, message = self.members[event.agent], event.message
+        member.inbox.append(message)
+        member.posted = message.seq
+        if message.branch and message.seq == 1:
+            member.source = message.branch.source
+        member.reminders += message.kind == "reminder"
+        if message.opens:
+            resumed = message.kind == "resume"
+            if resumed and member.is_map_item:
+                member.item_assignment = message.opens
+            member.assignment, member.open, member.owes, member.reminders = message.opens, True, message.owes, 0
+            if member.batch and member.is_map_item:
+                self.batches[member.batch].pending += 1
+                self.batches[member.batch].cause = None
+            if not resumed:
+                follow_up = not member.is_map_item and message.relation == "parent"
+                member.reports = member.parent is not None and (member.batch is None or follow_up)
+        if event.sender and event.serial:
+            self.members[event.sender].last_serial = event.serial
+        if event.request:
+            self.user_requests[event.request] = member.assignment
+            if len(self.user_requests) > USER_REQUESTS_KEPT:
+                del self.user_requests[next(iter(self.user_requests))]
+        self._touch(member)
+
+    def _rested(self, member: Member, report: Report) -> None:
+        member.report, member.finished, member.usage = report, report.consumed, report.usage
+        member.jobs = report.jobs and not member.held
+        member.inbox = [message for message in member.inbox if message.seq > report.consumed]
+        member.crashes = []
+        self._touch(member)
+
+    def _settled(self, result: Result) -> None:
+        member = self.members[result.agent]
+        member.open = False
+        member.results[result.assignment] = result
+        member.results.pop(result.assignment - RESULTS_KEPT, None)
+        if member.batch and member.index is not None and member.is_map_item:
+            batch = self.batches[member.batch]
+            batch.pending -= 1
+            batch.ended.append((member.index, result))
+        self._touch(member)
+
+    def _removed(self, removed: Member) -> None:
+        # It stays in the tree for its log's sake, under a name that no spawn can ask for.
+        siblings, old_path = self._children[removed.parent], removed.path
+        del siblings[removed.name]
+        suffix = f"~{removed.id.partition('-')[2]}"
+        removed.name += suffix
+        siblings[removed.name] = removed
+        for member in self.subtree(removed):
+            member.removed = True
+            member.path = old_path + suffix + member.path.removeprefix(old_path)
+
+    def _touch(self, member: Member) -> None:
+        """Note a change, and carry its effect on settling up the tree."""
+        self.touched[member.id] = None
+        while member.parent:
+            self.touched[member.parent] = None
+            unsettled = self._unsettled_children.setdefault(member.parent, set())
+            if self.is_settled(member):
+                unsettled.discard(member.id)
+            else:
+                unsettled.add(member.id)
+            if not unsettled:
+                del self._unsettled_children[member.parent]
+            member = self.members[member.parent]
+
+
+SWARM_LOG: LogType[SwarmState, SwarmEvent] = LogType(SwarmState, SwarmEvent)

@@ -1,0 +1,110 @@
+"""The supervisor: it takes over a store, recovers whatever was going on in it, and runs until it is replaced."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+
+from shoal.runtime.contracts import Mandate
+from shoal.runtime.errors import Damaged, Fenced, NewerFormat
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.log import Log, fold
+from shoal.runtime.storage.patient import PatientStore
+from shoal.runtime.storage.store import Store
+from shoal.runtime.swarm import registry, salvage
+from shoal.runtime.swarm.agent_desk import AgentDesk
+from shoal.runtime.swarm.cleanup import Cleaner
+from shoal.runtime.swarm.directory import Directory
+from shoal.runtime.swarm.fleet import Fleet
+from shoal.runtime.swarm.registry import REGISTRY_LOG, Entry, Registry, RegistryEvent
+from shoal.runtime.swarm.scheduler import Scheduler
+from shoal.runtime.swarm.user_desk import UserDesk
+from shoal.runtime.tasks import Clock, Tasks, each
+
+logger = logging.getLogger(__name__)
+
+WATCH_SECONDS = 1.0
+
+
+class Supervisor:
+    def __init__(self, store: PatientStore, log: Log[Registry, RegistryEvent], fleet: Fleet, clock: Clock) -> None:
+        self._store = store
+        self._log = log
+        self._fleet = fleet
+        self._ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._tasks = Tasks(self._end)
+        self._scheduler = Scheduler(fleet, log.epoch, self._tasks, lambda swarm: self._directory.release(swarm))
+        self._directory: Directory = Directory(store, log, clock, self._tasks, self._scheduler.review)
+        self.agents = AgentDesk(self._scheduler)
+        self.users = UserDesk(store, self._directory, self._scheduler)
+        self.cleaner = Cleaner(store, self._directory, self.users, clock)
+
+    @classmethod
+    async def start(cls, raw_store: Store, fleet: Fleet, clock: Clock, mandate: Mandate) -> Supervisor:
+        store = PatientStore(raw_store)
+        try:
+            folded = await fold(store, layout.REGISTRY, REGISTRY_LOG)
+        except Damaged as error:
+            logger.error("%s; rebuilding the list of swarms from their own logs", error)
+            await salvage.rebuild_registry(store)
+            folded = await fold(store, layout.REGISTRY, REGISTRY_LOG)
+        owner = folded.state.owner
+        if owner and owner.daemon != mandate.daemon and not mandate.first:
+            raise _replaced(owner)
+        log = await Log.claim(store, layout.REGISTRY, REGISTRY_LOG, clock, None)
+        log.append(registry.Claimed(daemon=mandate.daemon, where=mandate.where))
+        await log.flush()
+        supervisor = cls(store, log, fleet, clock)
+        try:
+            await supervisor._recover(mandate)
+        except BaseException:
+            await supervisor.close()
+            raise
+        return supervisor
+
+    async def _recover(self, mandate: Mandate) -> None:
+        directory = self._directory
+        directory.credentials.update(mandate.credentials)
+        async with contextlib.AsyncExitStack() as held:
+
+            async def wake(entry: Entry) -> None:
+                with contextlib.suppress(Damaged, NewerFormat):  # the directory has noted it
+                    await held.enter_async_context(directory.open(entry))
+
+            await each([entry for entry in self._log.state.swarms.values() if entry.awake], wake)
+            await self._scheduler.measure()
+            for worker, ticket in await self._fleet.survivors(self._log.epoch):
+                self._scheduler.adopt(
+                    worker, ticket, directory.awake.get(layout.swarm_of(ticket.agent) if ticket else "")
+                )
+        self._tasks.spawn(self._scheduler.run())
+        self._tasks.spawn(self._watch())
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            if self._log.failure or await self._log.is_superseded():
+                raise self._log.failure or Fenced("the registry has a newer owner")
+            for swarm in self._directory.awake.values():
+                if swarm.log.failure:
+                    raise swarm.log.failure
+
+    def _end(self, error: BaseException) -> None:
+        if not self._ended.done():
+            self._ended.set_result(error)
+
+    async def failure(self) -> BaseException:
+        """Wait until this supervisor can no longer serve. A new one finds out whether it may take its place."""
+        return await asyncio.shield(self._ended)
+
+    async def close(self) -> None:
+        """Stop as a crash would. Agents keep running, for the next supervisor to adopt."""
+        await self._tasks.close()
+        for swarm in list(self._directory.awake.values()):
+            await swarm.log.close()
+        await self._log.close()
+
+
+def _replaced(owner: registry.Claimed) -> Fenced:
+    return Fenced(f"another daemon ({owner.where}) has taken over this store, so this one has stopped; use that one")

@@ -1,0 +1,72 @@
+"""A swarm that the supervisor holds in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from shoal.runtime.contracts import Credentials
+from shoal.runtime.storage.log import Log
+from shoal.runtime.swarm.events import SwarmEvent
+from shoal.runtime.swarm.rules import Rules
+from shoal.runtime.swarm.state import Member, SwarmState
+from shoal.runtime.tasks import Signal
+
+T = TypeVar("T")
+
+
+class Swarm:
+    def __init__(self, id: str, log: Log[SwarmState, SwarmEvent], on_change: Callable[[Swarm, Member], None]) -> None:
+        self.id = id
+        self.log = log
+        self.state = log.state
+        self.credentials: Credentials | None = None
+        self.users = 0
+        """Calls and loaded agents that need it to stay in memory."""
+        self._rules = Rules(log.state, log.append)
+        self._on_change = on_change
+        self._signals: dict[str, Signal] = {}
+
+    @property
+    def paused(self) -> str | None:
+        """Why none of its agents may be loaded."""
+        if self.credentials is not None and accepts(self.state, self.credentials):
+            return None
+        model = self.state.settings.model
+        if model.key_source is None:
+            return "it needs its user's environment again; run any shoal command"
+        also = " and SHOAL_BASE_URL" if model.base_url == self.state.settings.compatible_url else ""
+        return f"it needs the key for {model.base_url} again; run any shoal command with {model.key_source}{also} set"
+
+    def decide(self, decision: Callable[[Rules], T]) -> T:
+        """Apply a rule and act on what it changed. It is durable only after `log.flush()`."""
+        try:
+            return decision(self._rules)
+        finally:
+            touched, self.state.touched = self.state.touched, {}
+            for agent in touched:
+                self._on_change(self, self.state.members[agent])
+                self.notify(agent)
+
+    async def commit(self, decision: Callable[[Rules], T]) -> T:
+        result = self.decide(decision)
+        await self.log.flush()
+        return result
+
+    def notify(self, agent: str) -> None:
+        if agent in self._signals:
+            self._signals[agent].notify()
+
+    async def until(self, agent: str, holds: Callable[[], object], timeout: float | None) -> bool:
+        """Wait for a condition on an agent or its descendants."""
+        waiting = self._signals.setdefault(agent, Signal())
+        try:
+            return await waiting.until(holds, timeout)
+        finally:
+            if not waiting and self._signals.get(agent) is waiting:
+                del self._signals[agent]
+
+
+def accepts(state: SwarmState, credentials: Credentials) -> bool:
+    model = state.settings.model
+    return model.key_source is None or model.base_url in credentials.keys

@@ -1,0 +1,221 @@
+"""What the gateway may ask of the supervisor on a user's behalf. Each call is safe to repeat."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from shoal.runtime.contracts import Branch, Credentials, Progress, SwarmConfig, Task
+from shoal.runtime.errors import Damaged, NewerFormat, ShoalError, UsageError
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.patient import PatientStore
+from shoal.runtime.swarm import views
+from shoal.runtime.swarm.directory import Directory
+from shoal.runtime.swarm.placement import Placement
+from shoal.runtime.swarm.registry import Entry
+from shoal.runtime.swarm.scheduler import Scheduler
+from shoal.runtime.swarm.state import Member, SwarmState
+from shoal.runtime.swarm.swarm import accepts
+from shoal.runtime.tasks import each
+from shoal.runtime.values import Value
+
+STOP_SECONDS = 10.0
+LISTING_SECONDS = 10.0
+
+
+class UserDesk:
+    def __init__(self, store: PatientStore, directory: Directory, scheduler: Scheduler) -> None:
+        self._store = store
+        self._directory = directory
+        self._scheduler = scheduler
+
+    # Changing
+
+    async def found(
+        self, swarm_id: str, name: str | None, config: SwarmConfig, task: Task, credentials: Credentials
+    ) -> str:
+        """Start a swarm, and return its name."""
+        entry = self._directory.register(swarm_id, name, task.branch.source if task.branch else None)
+        self._directory.credentials[swarm_id] = credentials
+        async with self._directory.open(entry) as swarm:
+            swarm.credentials = credentials
+            await swarm.commit(lambda rules: rules.found(swarm_id, entry.name, config, task))
+        return entry.name
+
+    async def tell(self, reference: str, request: str, text: Value) -> int:
+        async with self._directory.open(self._directory.entry(reference)) as swarm:
+            member = Directory.member(swarm.state, reference)
+            return await swarm.commit(lambda rules: rules.tell(member, request, text))
+
+    async def rewind(self, reference: str, request: str, branch: Branch) -> None:
+        async with self._directory.open(self._directory.entry(reference)) as swarm:
+            member = Directory.member(swarm.state, reference)
+            await swarm.commit(lambda rules: rules.rewind(member, request, branch))
+
+    async def stop(self, reference: str) -> int:
+        """Returns how many assignments it ended."""
+        async with self._directory.open(self._directory.entry(reference)) as swarm:
+            top = Directory.member(swarm.state, reference)
+            ended = sum(member.open for member in swarm.state.subtree(top))
+            await swarm.commit(lambda rules: rules.stop(top, "stopped by the user", tell_parent=True))
+            await self._unload([member.id for member in swarm.state.subtree(top) if member.held])
+            return ended
+
+    async def resume(self, reference: str, limits: Mapping[Any, int]) -> int:
+        """Returns the agent's present assignment."""
+        async with self._directory.open(self._directory.entry(reference)) as swarm:
+            top = Directory.member(swarm.state, reference)
+            swarm.decide(lambda rules: rules.relimit(swarm.state.settings.limits.model_copy(update=limits)))
+            await swarm.commit(lambda rules: rules.resume(top))
+            for agent in self._scheduler.placed:
+                swarm.notify(agent)  # of the limits
+            return top.assignment
+
+    async def unload(self, reference: str) -> None:
+        """Put a settled swarm to sleep, so that it can be removed."""
+        swarm = self._directory.awake.get(self._directory.entry(reference).id)
+        if swarm and swarm.state.config:
+            if not swarm.state.is_settled(swarm.state.root):
+                raise UsageError(f"{swarm.state.root.path} is working; `shoal stop` it first")
+            await self._unload(list(swarm.state.members))
+
+    async def unload_all(self) -> None:
+        """Before the daemon stops, so that variables are saved and running cells are accounted for."""
+        self._scheduler.admitting = False
+        await self._unload(list(self._scheduler.placed))
+        for swarm in list(self._directory.awake.values()):
+            await swarm.log.flush()
+
+    async def _unload(self, agents: list[str]) -> None:
+        placements = [self._scheduler.placed[agent] for agent in agents if agent in self._scheduler.placed]
+        for placement in placements:
+            self._scheduler.dismiss(placement)
+
+        async def gone(placement: Placement) -> None:
+            await placement.swarm.until(
+                placement.member.id, lambda: placement not in placement.site.loaded, STOP_SECONDS
+            )
+
+        await each(placements, gone, at_once=len(placements))
+
+    # Credentials
+
+    async def offer(self, credentials: Credentials) -> dict[str, str | None]:
+        """Hand a command's credentials to the swarms that lack any.
+
+        Returns the id of each that took them, with its name if that lets it go on.
+        """
+        taken: dict[str, str | None] = {}
+        for swarm in self._directory.awake.values():
+            if swarm.state.config and swarm.paused and accepts(swarm.state, credentials):
+                self._grant(swarm.id, credentials)
+                taken[swarm.id] = None if swarm.state.is_settled(swarm.state.root) else swarm.state.root.name
+        return taken
+
+    async def grant(self, swarm_id: str, credentials: Credentials) -> None:
+        self._grant(swarm_id, credentials)
+
+    def _grant(self, swarm_id: str, credentials: Credentials) -> None:
+        self._directory.credentials[swarm_id] = credentials
+        if swarm := self._directory.awake.get(swarm_id):
+            changed = swarm.credentials is not None and swarm.credentials.keys != credentials.keys
+            swarm.credentials = credentials
+            for placement in self._scheduler.placed.values() if changed else ():
+                if placement.swarm is swarm and not placement.member.busy:
+                    self._scheduler.dismiss(placement)  # it would go on with the old key
+            self._scheduler.stir()
+
+    # Reading
+
+    async def locate(self, reference: str) -> dict[str, Any]:
+        state = await self._directory.view(self._directory.entry(reference))
+        member = Directory.member(state, reference)
+        return {"id": member.id, "path": member.path, "config": state.settings, "profile": member.profile}
+
+    async def forks(self, agent: str) -> dict[str, str]:
+        """The path of each agent that was forked from this one, by id."""
+        state = await self._directory.view(self._directory.entry(agent))
+        roots = self._directory.log.state.by_name.values()
+        children = {child.id: child.path for child in state.children(agent).values() if child.source == agent}
+        return {entry.id: entry.name for entry in roots if entry.source == agent} | children
+
+    async def progress(self, reference: str, assignment: int | None, timeout: float) -> Progress:
+        """How an agent stands, as soon as it has settled or else after `timeout`."""
+        entry = self._directory.entry(reference)
+        state = await self._directory.view(entry)
+        member = Directory.member(state, reference)
+        swarm = self._directory.awake.get(entry.id)
+        if swarm is None or swarm.state is not state:
+            return self._progress(state, member, assignment, None)
+        swarm.users += 1
+        try:
+            await swarm.until(member.id, lambda: state.is_settled(member), timeout)
+            progress = self._progress(state, member, assignment, swarm.paused)
+            if progress.settled:
+                try:
+                    await asyncio.wait_for(swarm.log.flush(), max(timeout, 1))
+                except TimeoutError:
+                    return progress.model_copy(update={"settled": False, "result": None})
+            return progress
+        finally:
+            self._directory.release(swarm)
+
+    def _progress(self, state: SwarmState, member: Member, assignment: int | None, paused: str | None) -> Progress:
+        counts, usage, trouble = views.tally(state, member, self._scheduler.placed)
+        wanted = assignment or member.assignment
+        settled = state.is_settled(member)
+        return Progress(
+            agent=member.id,
+            path=member.path,
+            assignment=wanted,
+            agents=counts,
+            usage=usage,
+            trouble=trouble or self._store.trouble(),
+            paused=None if settled else paused,
+            settled=settled,
+            result=member.results.get(wanted) if settled else None,
+        )
+
+    async def rows(self) -> bytes:
+        """Every agent, as JSON: ten thousand dicts are slow to pass between processes."""
+        entries = [entry for entry in self._directory.log.state.swarms.values() if not entry.dropped]
+        try:
+            async with asyncio.timeout(LISTING_SECONDS):
+                lists = await each(entries, self._rows_of)
+        except TimeoutError:
+            raise ShoalError(self._store.trouble() or "the store is too slow to list agents; try again") from None
+        return json.dumps([row for rows in lists for row in rows]).encode()
+
+    async def _rows_of(self, entry: Entry) -> list[views.Row]:
+        if swarm := self._directory.awake.get(entry.id):
+            if swarm.state.config is None:
+                return []
+            paused, placed = swarm.paused or self._store.trouble(), self._scheduler.placed
+            return [views.live_row(m, placed.get(m.id), paused) for m in swarm.state.subtree(swarm.state.root)]
+        try:
+            if entry.id in self._directory.broken:
+                raise Damaged(self._directory.broken[entry.id])
+            return [views.row(*fields) for fields in await self._listing(entry)]
+        except (Damaged, NewerFormat) as error:
+            return [views.row(entry.id, entry.name, None, "failed", str(error))]
+
+    async def _listing(self, entry: Entry) -> Any:
+        try:
+            if entry.listing:
+                return json.loads((await Blobs(self._store, layout.swarm_of(entry.id)).load(entry.listing)).data)
+        except Damaged:
+            pass  # the log has the same
+        state = await self._directory.view(entry)
+        return views.listing(state) if state.config else []
+
+    async def status(self) -> dict[str, Any]:
+        nodes = [
+            {"id": id, "loaded": len(site.loaded), "running": len(site.running), "max_running": site.node.max_running}
+            for id, site in self._scheduler.sites.items()
+        ]
+        swarms = [swarm for swarm in self._directory.awake.values() if swarm.state.config]
+        working = sum(not swarm.state.is_settled(swarm.state.root) and not swarm.paused for swarm in swarms)
+        return {"nodes": nodes, "working": working, "trouble": self._store.trouble()}

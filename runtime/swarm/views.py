@@ -1,0 +1,77 @@
+"""A swarm as users and agents are shown it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from shoal.runtime.contracts import Card
+from shoal.runtime.models.types import Usage
+from shoal.runtime.swarm.placement import Placement
+from shoal.runtime.swarm.state import Member, SwarmState
+
+Row = dict[str, Any]
+STATUSES = ("queued", "running", "waiting", "done", "failed", "stopped")
+
+
+def row(id: str, path: str, parent: str | None, outcome: str | None, reason: str | None) -> Row:
+    """An unloaded agent's line in `shoal ls`."""
+    where = {"node": None, "pid": None, "kernel_pid": None}
+    return {
+        "id": id,
+        "path": path,
+        "parent": parent,
+        "state": "unloaded",
+        "outcome": outcome,
+        "reason": reason,
+        **where,
+    }
+
+
+def _stored_fields(member: Member) -> list[Any]:
+    result = member.result
+    return [member.id, member.path, member.parent, result and result.outcome, result and result.reason]
+
+
+def listing(state: SwarmState) -> list[list[Any]]:
+    """The arguments of `row` for each agent, which is all that is kept of a sleeping swarm's list."""
+    return [_stored_fields(member) for member in state.subtree(state.root)]
+
+
+def live_row(member: Member, placement: Placement | None, paused: str | None) -> Row:
+    line = row(*_stored_fields(member))
+    if placement:
+        where = {"node": placement.worker.node, "pid": placement.worker.pid, "kernel_pid": placement.pulse.kernel_pid}
+        line |= {"state": "running" if placement.active and member.busy else "idle", **where}
+        paused = paused or placement.pulse.trouble
+    elif member.busy:
+        line["state"] = "queued"
+    if paused and (member.busy or member.open):
+        line |= {"outcome": "paused", "reason": paused}
+    return line
+
+
+def status(member: Member, placement: Placement | None) -> str:
+    if member.busy:
+        return "queued" if placement is None else "running" if placement.running else "waiting"
+    return member.result.outcome if member.result else "waiting" if member.open else "done"
+
+
+def card(state: SwarmState, member: Member, placement: Placement | None) -> Card:
+    model = member.profile.model or state.settings.model
+    return Card(id=member.id, name=member.name, path=member.path, model=model.name, status=status(member, placement))
+
+
+def tally(state: SwarmState, top: Member, placed: Mapping[str, Placement]) -> tuple[dict[str, int], Usage, str | None]:
+    """For an agent and its descendants: how many have each status, their usage, and any trouble with the store."""
+    counts: Counter[str] = Counter(dict.fromkeys(STATUSES, 0))
+    usages, trouble = [], None
+    for member in state.subtree(top):
+        placement = placed.get(member.id)
+        counts[status(member, placement)] += 1
+        live = placement and placement.pulse.usage.calls > member.usage.calls
+        usages.append(placement.pulse.usage if placement and live else member.usage)
+        trouble = trouble or (placement.pulse.trouble if placement else None)
+    total = Usage(**{name: sum(getattr(usage, name) for usage in usages) for name in Usage.model_fields})
+    return dict(counts), total, trouble
