@@ -1,0 +1,1 @@
+"""One agent: its log, its turn loop and the services behind its `rlm`."""

@@ -1,0 +1,80 @@
+"""History as a tree: its steps, and the memory to branch from at any of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.history import OwnEvents
+from shoal.runtime.agent.memory import Memory, Recall
+from shoal.runtime.agent.state import AgentState
+from shoal.runtime.contracts import Branch
+from shoal.runtime.errors import UsageError
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.store import Store
+from shoal.runtime.text import one_line
+
+
+async def branch_at(store: Store, blobs: Blobs, agent: str, step: int | None) -> Branch:
+    """The point just after a step and its cells, or with no step, the agent as it now stands."""
+    log = OwnEvents(store, agent)
+    origin = await log.origin()
+    if origin and step is not None and step < origin.step:
+        return await branch_at(store, blobs, origin.source, step)
+    state, end = AgentState(), 0
+    memory: Memory | None = None
+    async for offset, event in log.since():
+        if memory is None and _is_past(state, event, step):
+            memory = await Recall(state, blobs).memory(wording.BRANCHED_HERE)
+        if memory is None:
+            end = offset + 1
+        elif isinstance(event, events.Branched) or state.snapshot.cells > memory.cells:
+            break
+        state.apply(event)
+        # A snapshot is logged a little after the cells that it holds.
+        if memory is not None and state.snapshot.cells <= memory.cells:
+            memory = memory.model_copy(update={"snapshot": state.snapshot})
+    if memory is None:
+        if step is not None and step != state.steps:
+            raise UsageError(f"there is no step {step}, as the last is {state.steps}; `shoal tree` lists them")
+        memory = await Recall(state, blobs).memory(wording.BRANCHED_HERE)
+        step = _present_step(state)
+    assert step is not None
+    return Branch(source=agent, offset=end, step=step, memory=await memory.save(blobs))
+
+
+def _is_past(state: AgentState, event: events.AgentEvent, step: int | None) -> bool:
+    if state.steps != step or state.unanswered:
+        return False
+    is_next_request = isinstance(event, events.Requested) and event.purpose == "step"
+    return (
+        is_next_request or isinstance(event, events.Received) or (isinstance(event, events.Branched) and event.rewound)
+    )
+
+
+def _present_step(state: AgentState) -> int:
+    """After going back, the agent stands at an earlier step than its last."""
+    return state.base.step if state.base and not state.entries else state.steps
+
+
+async def steps_of(store: Store, agent: str) -> dict[str, Any]:
+    """Each of an agent's own steps, with the step that it follows, and where the agent now stands."""
+    steps, origin = [], None
+    current, asked = 0, ""
+    async for _, event in OwnEvents(store, agent).since():
+        if isinstance(event, events.Branched):
+            current = event.branch.step
+            origin = origin if event.rewound else {"agent": event.branch.source, "step": current}
+        elif isinstance(event, events.Received) and event.task is not None:
+            asked = one_line(event.task, 100)
+        elif isinstance(event, events.Replied):
+            said = one_line(events.text_of(event), 100)
+            steps.append({"step": event.step, "after": current, "asked": asked or None, "text": said})
+            current, asked = event.step, ""
+    return {"origin": origin, "steps": steps, "current": current}
+
+
+async def step_forked_at(store: Store, agent: str) -> int | None:
+    """None for a fork that has not been loaded yet."""
+    origin = await OwnEvents(store, agent).origin()
+    return origin.step if origin else None

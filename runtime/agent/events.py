@@ -1,0 +1,208 @@
+"""An agent's log. `shoal log --json` prints these, so docs/storage.md describes them."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from shoal.runtime.contracts import Branch, Schema
+from shoal.runtime.frozen import Frozen
+from shoal.runtime.models.types import Call, ModelSpec, Usage
+from shoal.runtime.storage.log import Event
+from shoal.runtime.values import Value
+
+
+class Saved(Frozen):
+    digest: str
+    pickle: Value
+
+
+class Snapshot(Frozen):
+    variables: dict[str, Saved] = {}
+    skipped: dict[str, str] = {}
+    """The variables that could not be saved, and why."""
+    surroundings: dict[str, Any] = {}
+    cells: int = 0
+    """How many cells had ended when it was taken."""
+    taken: float = 0.0
+
+
+class Born(Event):
+    kind: Literal["born"] = "born"
+    path: str
+    model: ModelSpec
+    system_prompt: Value
+    tool_description: str
+
+
+class Received(Event):
+    """Mail and notes, consumed in the same write that shows them. With no text, there was nothing to show."""
+
+    kind: Literal["received"] = "received"
+    text: str
+    through: int
+    notes: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    """Results that code had collected, and whose messages were therefore not shown."""
+    assignment: int | None = None
+    owes: Schema | None = None
+    task: str | None = None
+    """The words that opened the assignment, which outlive compaction. A resumed assignment keeps the old."""
+
+
+class Requested(Event):
+    """A step's request is made from the events before this one. Any other is `prompt` alone."""
+
+    kind: Literal["requested"] = "requested"
+    purpose: Literal["step", "ask", "summary"]
+    digest: str
+    model: ModelSpec | None = None
+    prompt: Value | None = None
+
+
+class Replied(Event):
+    kind: Literal["replied"] = "replied"
+    step: int
+    text: str
+    calls: tuple[Call, ...] = ()
+    native: dict[str, Any] | None = None
+    truncated: bool = False
+    usage: Usage
+
+
+class CellStarted(Event):
+    kind: Literal["cell_started"] = "cell_started"
+    call: str
+
+
+class CellEnded(Event):
+    kind: Literal["cell_ended"] = "cell_ended"
+    call: str
+    text: str
+
+
+class Finished(Event):
+    kind: Literal["finished"] = "finished"
+    value: Value
+
+
+class Failed(Event):
+    kind: Literal["failed"] = "failed"
+    text: str
+    limit: bool = False
+
+
+class Noted(Event):
+    """Something to tell the model at its next step. It ends the job of the same key, if there is one."""
+
+    kind: Literal["noted"] = "noted"
+    key: str
+    text: str
+    wakes: bool
+
+
+class JobStarted(Event):
+    kind: Literal["job_started"] = "job_started"
+    key: str
+    text: str
+
+
+class Collected(Event):
+    """The agent's code has this result or job's end, so the model need not be told."""
+
+    kind: Literal["collected"] = "collected"
+    key: str
+
+
+class BatchOpened(Event):
+    """A map or an ask_all. Until it is closed, a call with the same `key` picks it up."""
+
+    kind: Literal["batch_opened"] = "batch_opened"
+    batch: str
+    key: str
+    text: str
+
+
+class Answered(Event):
+    kind: Literal["answered"] = "answered"
+    batch: str
+    index: int
+    value: Value
+    truncated: bool = False
+    usage: Usage
+
+
+class BatchClosed(Event):
+    kind: Literal["batch_closed"] = "batch_closed"
+    batch: str
+
+
+class SnapshotTaken(Event):
+    """`changes` holds only the variables that differ from the snapshot before."""
+
+    kind: Literal["snapshot_taken"] = "snapshot_taken"
+    changes: Snapshot
+    removed: tuple[str, ...] = ()
+
+
+class Compacted(Event):
+    """`text` now stands for the earlier summary and the first `dropped` entries of the conversation."""
+
+    kind: Literal["compacted"] = "compacted"
+    text: str
+    dropped: int
+    usage: Usage
+
+
+class Branched(Event):
+    """The conversation and variables become those of `branch`, whose entries stay in its blob."""
+
+    kind: Literal["branched"] = "branched"
+    through: int
+    branch: Branch
+    rewound: bool
+    """Whether the agent went back in its own history, instead of being born from another's."""
+    entries: int
+    summary: str | None = None
+    task: str = ""
+    snapshot: Snapshot
+    cells: int
+
+
+AgentEvent = Annotated[
+    Born
+    | Received
+    | Requested
+    | Replied
+    | CellStarted
+    | CellEnded
+    | Finished
+    | Failed
+    | Noted
+    | JobStarted
+    | Collected
+    | BatchOpened
+    | Answered
+    | BatchClosed
+    | SnapshotTaken
+    | Compacted
+    | Branched,
+    Field(discriminator="kind"),
+]
+
+
+def text_of(event: AgentEvent) -> str:
+    """What there is to read in an event, for `rlm.history` and `shoal log`."""
+    match event:
+        case Replied():
+            return "\n".join(filter(None, [event.text, *(call.code for call in event.calls)]))
+        case Finished() | Answered():
+            return event.value.inline or f"(stored as {event.value.blob})"
+        case Branched():
+            how = "went back to" if event.rewound else f"forked from {event.branch.source} at"
+            return f"{how} step {event.branch.step}"
+        case Received() | CellEnded() | Failed() | Noted() | JobStarted() | BatchOpened() | Compacted():
+            return event.text
+        case _:
+            return ""

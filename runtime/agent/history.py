@@ -1,0 +1,68 @@
+"""Reading an agent's whole history, through any forks that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+
+from shoal.runtime.agent import events
+from shoal.runtime.agent.events import AgentEvent
+from shoal.runtime.agent.state import AGENT_LOG
+from shoal.runtime.contracts import Branch
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.segments import LogReader
+from shoal.runtime.storage.store import Store
+
+PAGE = 500
+_EVENTS_AT_BIRTH = 2
+
+
+class OwnEvents:
+    """The events in one agent's own log."""
+
+    def __init__(self, store: Store, agent: str) -> None:
+        self._name = layout.agent_log(agent)
+        self._reader = LogReader(store, self._name)
+
+    async def read(self, start: int, limit: int) -> list[AgentEvent]:
+        return [AGENT_LOG.parse(line, self._name) for line in await self._reader.read(start, limit)]
+
+    async def since(self, offset: int = 0) -> AsyncIterator[tuple[int, AgentEvent]]:
+        while page := await self.read(offset, PAGE):
+            for event in page:
+                yield offset, event
+                offset += 1
+
+    async def origin(self) -> Branch | None:
+        first = await self.read(0, _EVENTS_AT_BIRTH)
+        return next((event.branch for event in first if isinstance(event, events.Branched) and not event.rewound), None)
+
+
+class Lineage:
+    """An agent's events, after those that it inherited. Nothing is copied to make it."""
+
+    def __init__(self, store: Store, agent: str) -> None:
+        self._store = store
+        self._own = OwnEvents(store, agent)
+        self._ancestors: list[tuple[OwnEvents, int]] | None = None
+
+    async def _parts(self) -> list[tuple[OwnEvents, int]]:
+        """The ancestors' logs, oldest first, and how many events count from each."""
+        if self._ancestors is None:
+            parts: list[tuple[OwnEvents, int]] = []
+            log = self._own
+            while origin := await log.origin():
+                log = OwnEvents(self._store, origin.source)
+                parts.insert(0, (log, origin.offset))
+            self._ancestors = parts
+        return self._ancestors
+
+    async def inherited(self) -> int:
+        return sum(count for _, count in await self._parts())
+
+    async def read(self, start: int, limit: int) -> list[AgentEvent]:
+        found: list[AgentEvent] = []
+        for log, count in await self._parts():
+            if start < count and len(found) < limit:
+                found += await log.read(start, min(limit - len(found), count - start))
+            start = max(0, start - count)
+        return found + (await self._own.read(start, limit - len(found)) if len(found) < limit else [])

@@ -1,0 +1,66 @@
+"""Mail that has reached an agent, and the waits that it may interrupt."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from shoal.runtime.contracts import Message
+from shoal.runtime.errors import Interrupted
+from shoal.runtime.tasks import Signal, cancel, first_of
+
+T = TypeVar("T")
+
+
+class Mailbox:
+    def __init__(self, changed: Signal) -> None:
+        self.messages: list[Message] = []
+        self.newest = 0
+        self.awaited: Counter[str] = Counter()
+        """What the agent's code is waiting for. While there is anything, a cell's deadline does not run."""
+        self.waits_changed = Signal()
+        self._changed = changed
+        self._heeded = 0
+        self._interruption: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def add(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.seq > self.newest:
+                self.messages.append(message)
+                self.newest = message.seq
+        if self.awaited:
+            self._interrupt_if_urgent()
+        self._changed.notify()
+
+    def discard_through(self, seq: int) -> None:
+        self.messages = [message for message in self.messages if message.seq > seq]
+        self.newest = max(self.newest, seq)
+
+    def _interrupt_if_urgent(self) -> None:
+        """Once for each message, so that code that catches the interruption can go back to waiting."""
+        if any(message.urgent and message.seq > self._heeded for message in self.messages):
+            self._heeded = self.newest
+            self._interruption.set_result(None)
+            self._interruption = asyncio.get_running_loop().create_future()
+
+    async def wait_for(self, key: str, work: Coroutine[Any, Any, T], again: str) -> T:
+        """Run `work` as a wait of the agent's code. `again` tells the model how to go back to it."""
+        task, interruption = asyncio.create_task(work), self._interruption
+        self.awaited[key] += 1
+        self.waits_changed.notify()
+        try:
+            self._interrupt_if_urgent()
+            await first_of(task, interruption)
+            if task.done():
+                return task.result()
+            raise Interrupted(f"an urgent message ended this wait; you will see it next. The work goes on: {again}")
+        finally:
+            if not task.done():
+                await asyncio.sleep(0)  # so that it has begun, and its own clean-up runs
+                await cancel(task)
+            self.awaited[key] -= 1
+            if not self.awaited[key]:
+                del self.awaited[key]
+            self.waits_changed.notify()

@@ -1,0 +1,123 @@
+"""Turning waiting mail and notes into the one message that the model sees at a step boundary."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+import json
+from collections.abc import Callable
+
+from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.mailbox import Mailbox
+from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.contracts import Lease, Message, Result
+from shoal.runtime.errors import Damaged
+from shoal.runtime.packing import shape, unpack
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.tasks import Clock, each
+from shoal.runtime.text import clip
+
+PREVIEW_CHARACTERS = 4000
+LEAST_PREVIEW_CHARACTERS = 200
+ALL_PREVIEWS_CHARACTERS = 40_000
+
+
+def result_key(result: Result) -> str:
+    return f"result {result.agent} {result.assignment}"
+
+
+class Reader:
+    def __init__(
+        self, lease: Lease, log: AgentLog, blobs: Blobs, mailbox: Mailbox, clock: Clock, is_held: Callable[[str], bool]
+    ) -> None:
+        """`is_held` says whether a live call holds a batch."""
+        self._lease = lease
+        self._log = log
+        self._blobs = blobs
+        self._mailbox = mailbox
+        self._clock = clock
+        self._is_held = is_held
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._mailbox.messages) or any(note.wakes for note in self._notes())
+
+    def _notes(self) -> list[events.Noted]:
+        return [note for note in self._log.state.notes.values() if note.key not in self._mailbox.awaited]
+
+    async def show_news(self) -> None:
+        state = self._log.state
+        messages = list(itertools.takewhile(lambda message: message.kind != "branch", self._mailbox.messages))
+        shown = [message for message in messages if not self._is_for_code(message)]
+        results = sum(message.kind == "result" for message in shown)
+        preview = min(PREVIEW_CHARACTERS, max(LEAST_PREVIEW_CHARACTERS, ALL_PREVIEWS_CHARACTERS // max(results, 1)))
+        texts = await each(shown, lambda message: self._render(message, preview))
+        introduction = [await self._introduction()] if texts and not state.assignment else []
+
+        notes = self._notes()
+        if not (texts or state.in_turn or any(note.wakes for note in notes)):
+            notes = []  # they can wait for something that is worth a model call
+        if not messages and not notes:
+            return
+        opening = [(message, text) for message, text in zip(shown, texts, strict=True) if message.opens]
+        tasks = [text for message, text in opening if message.kind == "text"]
+        self._log.append(
+            events.Received(
+                text="\n\n".join([*introduction, *(note.text for note in notes), *texts]),
+                through=messages[-1].seq if messages else state.consumed,
+                notes=tuple(note.key for note in notes),
+                hidden=tuple(result_key(message.result) for message in messages if message.result),
+                assignment=opening[-1][0].opens if opening else None,
+                owes=opening[-1][0].owes if opening else None,
+                task=tasks[-1] if tasks else None,
+            )
+        )
+        self._mailbox.discard_through(state.consumed)
+
+    def _is_for_code(self, message: Message) -> bool:
+        state = self._log.state
+        if message.result:
+            return result_key(message.result) in state.collected or message.result.agent in self._mailbox.awaited
+        return message.batch is not None and (message.batch not in state.batches or self._is_held(message.batch))
+
+    async def _render(self, message: Message, preview: int) -> str:
+        if message.result:
+            return await self._render_result(message.result, preview)
+        if message.batch:
+            batch = self._log.state.batches.get(message.batch)
+            return (
+                f"[{batch.text if batch else 'A map'} has ended. Call it again with equal arguments for its results.]"
+            )
+        if message.text is None:
+            return wording.REMINDER if message.kind == "reminder" else wording.RESUMED
+        text = await self._blobs.load_text(message.text)
+        if message.relation != "user":
+            text = f"[{'Task' if message.opens else 'Message'} from your {message.relation} {message.sender}]\n{text}"
+        if message.owes:
+            schema = json.dumps(unpack(await self._blobs.load(message.owes.definition))["json_schema"])
+            text += f"\n\n[Give your result with rlm.finish(value). It must fit this JSON Schema: {schema}]"
+        return text
+
+    async def _render_result(self, result: Result, preview: int) -> str:
+        name = result.path.rpartition("/")[2]
+        if result.value is None:
+            return f"[Your child {name} {'failed' if result.outcome == 'failed' else 'was stopped'}: {result.reason}]"
+        try:
+            packed = await self._blobs.load(result.value)
+        except Damaged as error:
+            return f"[Your child {name} finished, but its result cannot be read: {error}]"
+        if packed.kind != "bytes" and len(packed.data) <= preview:
+            return f"[Result from your child {name}]\n{packed.data.decode()}"
+        start = "" if packed.kind == "bytes" else packed.data[:preview].decode(errors="ignore") + "..."
+        fetch = f"await rlm.children()[{name!r}].result()"
+        return f"[Result from your child {name}: {shape(packed)}. `{fetch}` gives all of it.]\n{start}".strip()
+
+    async def _introduction(self) -> str:
+        lease = self._lease
+        today = datetime.datetime.fromtimestamp(self._clock()).date()
+        lines = [f"You are {lease.path}, working in {lease.config.directory}. Today is {today}."]
+        if lease.depth >= lease.config.limits.max_depth:
+            lines.append("You are at the depth limit, so you can use rlm.ask but cannot have children.")
+        if lease.profile.context:
+            lines.append(f"Your variable `context` holds {shape(await self._blobs.load(lease.profile.context))}.")
+        return f"[{clip(' '.join(lines), 2000)}]"

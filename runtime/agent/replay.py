@@ -1,0 +1,41 @@
+"""Rebuilding an agent's model requests from its log alone."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from shoal.runtime.agent import events
+from shoal.runtime.agent.history import OwnEvents
+from shoal.runtime.agent.memory import Recall
+from shoal.runtime.agent.state import AgentState
+from shoal.runtime.models.chat_request import plain_request
+from shoal.runtime.models.types import Request
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Replayed:
+    logged: events.Requested
+    rebuilt: Request
+
+    @property
+    def matches(self) -> bool:
+        return self.logged.digest == self.rebuilt.digest
+
+
+async def replay(store: Store, agent: str) -> AsyncIterator[Replayed]:
+    state, blobs = AgentState(), Blobs(store, layout.swarm_of(agent))
+    recall = Recall(state, blobs)
+    async for _, event in OwnEvents(store, agent).since():
+        if isinstance(event, events.Requested):
+            assert state.born is not None
+            if event.prompt:
+                yield Replayed(
+                    event, plain_request(event.model or state.born.model, await blobs.load_text(event.prompt))
+                )
+            else:
+                yield Replayed(event, await recall.request())
+        state.apply(event)

@@ -1,0 +1,228 @@
+"""One loading of an agent, from claiming its log to leaving."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.asking import Asker
+from shoal.runtime.agent.batches import Batches
+from shoal.runtime.agent.history import Lineage
+from shoal.runtime.agent.mailbox import Mailbox
+from shoal.runtime.agent.memory import Memory
+from shoal.runtime.agent.reading import Reader
+from shoal.runtime.agent.services import Services
+from shoal.runtime.agent.state import AGENT_LOG, AgentLog
+from shoal.runtime.agent.thinker import Thinker
+from shoal.runtime.agent.turn import Turn
+from shoal.runtime.agent.workbench import Workbench
+from shoal.runtime.contracts import Activity, Lease, Pulse, Report
+from shoal.runtime.kernel.interface import Kernel
+from shoal.runtime.models.types import Model, Usage
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.log import Log
+from shoal.runtime.storage.patient import PatientStore
+from shoal.runtime.storage.store import Store
+from shoal.runtime.swarm.agent_desk import AgentDesk
+from shoal.runtime.tasks import Clock, Signal, Tasks, cancel
+
+PULSE_SECONDS = 0.25
+IDLE_PULSE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Everything outside an agent. Tests and the simulation pass their own."""
+
+    store: Store
+    model: Model
+    new_kernel: Callable[[], Kernel]
+    supervisor: AgentDesk
+    clock: Clock
+
+
+class Session:
+    def __init__(self, lease: Lease, world: Surroundings) -> None:
+        self._lease = lease
+        self._world = world
+        self._store = PatientStore(world.store)
+        self._blobs = Blobs(self._store, layout.swarm_of(lease.ticket.agent))
+        self._changed = Signal()
+        self._mailbox = Mailbox(self._changed)
+        self._tasks = Tasks(self._fail)
+        self._serials = itertools.count(1)
+        self._activity: Activity = "cell"
+        self._activity_changed = Signal()
+        self._limits = lease.config.limits
+        self._consumed_at = (0, 0)  # a length of the log, and how much mail it had consumed by then
+        self._safely_consumed = 0
+        self._leaving = False
+        self._failure: BaseException | None = None
+        self._log: AgentLog | None = None
+        self._workbench: Workbench | None = None
+
+    async def run(self) -> Pulse:
+        """Be the agent until the supervisor says to leave. Raises Fenced if it has been loaded elsewhere."""
+        self._mailbox.add(self._lease.inbox)
+        try:
+            self._tasks.spawn(self._take_orders())
+            self._tasks.spawn(self._send_pulses())
+            living = self._tasks.spawn(self._live())
+            await self._changed.until(lambda: self._leaving or self._failure)
+            await cancel(living)
+            if self._failure:
+                raise self._failure
+            if self._log and self._workbench:
+                await self._workbench.wind_down()
+                await self._workbench.discard_kernel()
+                await self._log.flush()
+            return self._pulse()
+        finally:
+            if self._log:
+                await self._log.close()
+            await self._tasks.close()
+            if self._workbench:
+                await self._workbench.discard_kernel()
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._changed.notify()
+
+    async def _live(self) -> None:
+        lease = self._lease
+        name, epoch = layout.agent_log(lease.ticket.agent), lease.ticket.epoch
+        log = self._log = await Log.claim(self._store, name, AGENT_LOG, self._world.clock, epoch, lease.log_segments)
+        turn = self._assemble(log)
+        self._note_waking(log)
+        self._mailbox.discard_through(log.state.consumed)
+        while True:
+            await self._take_branch(log, turn.workbench)
+            await turn.run()
+            if turn.reader.has_news and not log.state.error:
+                continue
+            standing = (log.state.finished, bool(log.state.jobs))
+            if await self._rest(log):
+                self._leaving = True
+                self._changed.notify()
+                return
+            await self._changed.until(
+                lambda: turn.reader.has_news or (log.state.finished, bool(log.state.jobs)) != standing  # noqa: B023
+            )
+
+    def _assemble(self, log: AgentLog) -> Turn:
+        lease, world, blobs, mailbox = self._lease, self._world, self._blobs, self._mailbox
+        config = lease.config
+        if log.state.born is None:
+            model = lease.profile.model or config.model
+            log.append(
+                events.Born(
+                    path=lease.path,
+                    model=model,
+                    system_prompt=config.system_prompt,
+                    tool_description=config.tool_description,
+                )
+            )
+        assert log.state.born is not None
+        thinker = Thinker(log, blobs, world.model, log.state.born.model, is_child=lease.depth > 0)
+        batches = Batches(lease.ticket.agent, log)
+        workbench = self._workbench = Workbench(lease, log, blobs, mailbox, world.new_kernel, self._tasks, world.clock)
+        asker = Asker(log, blobs, thinker, batches, mailbox, self._tasks)
+        lineage = Lineage(self._store, lease.ticket.agent)
+        services = Services(
+            lease, log, blobs, world.supervisor, mailbox, batches, asker, thinker, workbench, lineage, self._changed
+        )
+        workbench.handler, workbench.on_cell_end = services.handle, batches.cell_ended
+        reader = Reader(lease, log, blobs, mailbox, world.clock, batches.is_held)
+        return Turn(log, reader, thinker, workbench, world.clock, lambda: self._limits.max_steps, self._announce)
+
+    def _note_waking(self, log: AgentLog) -> None:
+        state = log.state
+        for key, job in list(state.jobs.items()):
+            if key in state.batches and state.cell_is_running:
+                log.append(events.Collected(key=key))  # the cell's own output will speak of it
+            else:
+                text = f"[{job} was cut off when you were stopped, or by a crash.{wording.cut_off_batches(state)}]"
+                log.append(events.Noted(key=key, text=text, wakes=True))
+        if state.cells and not state.cell_is_running:
+            self._note_new_kernel(log, "You were unloaded.")
+
+    def _note_new_kernel(self, log: AgentLog, why: str) -> None:
+        text = f"[{why} {wording.new_kernel(log.state, self._world.clock())}]"
+        log.append(events.Noted(key="kernel", text=text, wakes=False))
+
+    async def _take_branch(self, log: AgentLog, workbench: Workbench) -> None:
+        if not self._mailbox.messages or (branch := self._mailbox.messages[0].branch) is None:
+            return
+        seq = self._mailbox.messages[0].seq
+        await workbench.discard_kernel()
+        workbench.on_cell_end(False)
+        memory = await Memory.load(self._blobs, branch)
+        log.append(
+            events.Branched(
+                through=seq,
+                branch=branch,
+                rewound=seq > 1,
+                entries=len(memory.entries),
+                summary=memory.summary,
+                task=memory.task,
+                snapshot=memory.snapshot,
+                cells=memory.cells,
+            )
+        )
+        self._note_new_kernel(log, "Your history was branched here; files were not put back as they were.")
+        self._mailbox.discard_through(seq)
+
+    async def _rest(self, log: AgentLog) -> bool:
+        state = log.state
+        report = Report(
+            consumed=state.consumed,
+            assignment=state.assignment,
+            finished=state.finished,
+            error=state.error.text if state.error else None,
+            at_limit=bool(state.error and state.error.limit),
+            jobs=bool(state.jobs) or any(note.wakes for note in state.notes.values()),
+            usage=state.usage,
+        )
+        text = await self._blobs.save_text(state.last_text) if state.last_text else None
+        await log.flush()
+        self._announce("idle")
+        report = report.model_copy(update={"text": text, "log_segments": log.segments})
+        return await self._world.supervisor.rest(self._lease.ticket, next(self._serials), self._pulse(), report)
+
+    async def _take_orders(self) -> None:
+        while not self._leaving:
+            orders = await self._world.supervisor.orders(self._lease.ticket, self._mailbox.newest, self._limits)
+            self._leaving, self._limits = self._leaving or orders.leave, orders.limits
+            self._mailbox.add(orders.messages)
+
+    def _announce(self, activity: Activity) -> None:
+        self._activity = activity
+        if self._log and self._log.durable >= self._consumed_at[0]:
+            self._safely_consumed = self._consumed_at[1]
+            self._consumed_at = (self._log.length, self._log.state.consumed)
+        self._activity_changed.notify()
+
+    def _pulse(self) -> Pulse:
+        return Pulse(
+            activity=self._activity,
+            consumed=self._safely_consumed,
+            usage=self._log.state.usage if self._log else Usage(),
+            kernel_pid=self._workbench.kernel_pid if self._workbench else None,
+            trouble=self._store.trouble(),
+        )
+
+    async def _send_pulses(self) -> None:
+        """A few a second at most, however fast the steps come, and none while nothing changes."""
+        sent = None
+        while True:
+            await self._activity_changed.until(lambda: self._activity != "idle", IDLE_PULSE_SECONDS)
+            await asyncio.sleep(PULSE_SECONDS)
+            if self._log and self._log.failure:
+                raise self._log.failure
+            if (pulse := self._pulse()) != sent:
+                await self._world.supervisor.pulse(self._lease.ticket, next(self._serials), pulse)
+                sent = pulse

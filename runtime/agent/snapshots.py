@@ -1,0 +1,87 @@
+"""When a kernel's variables are saved, and what is stored of them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+from shoal.runtime.agent import events
+from shoal.runtime.agent.events import Saved, Snapshot
+from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.errors import KernelError
+from shoal.runtime.kernel.interface import Kernel
+from shoal.runtime.packing import Packed
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.tasks import Clock, Signal
+
+logger = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 1.0
+BURST = 3
+MAX_CELL_DELAY_SECONDS = 0.1
+
+
+class Snapshotter:
+    """Serves one kernel."""
+
+    def __init__(self, kernel: Kernel, log: AgentLog, blobs: Blobs, clock: Clock, unrestored: set[str]) -> None:
+        self._kernel = kernel
+        self._log = log
+        self._blobs = blobs
+        self._clock = clock
+        self._unrestored = unrestored
+        self._saved_cells = log.state.cells
+        self._allowed_at = 0.0
+        self._taking = asyncio.Lock()
+        self._changed = Signal()
+
+    def cell_ended(self) -> None:
+        self._changed.notify()
+
+    async def run(self) -> None:
+        """Save after every cell, or once a second if they come faster than that."""
+        loop = asyncio.get_running_loop()
+        while True:
+            await self._changed.until(lambda: self._log.state.cells > self._saved_cells)
+            if (pause := self._allowed_at - loop.time()) > 0:
+                await asyncio.sleep(pause)
+            self._allowed_at = max(self._allowed_at, loop.time() - (BURST - 1) * INTERVAL_SECONDS) + INTERVAL_SECONDS
+            await self.take()
+
+    async def let_finish(self) -> None:
+        """Give one that is under way a moment, since the next cell may be the kernel's last."""
+        await self._changed.until(lambda: not self._taking.locked(), MAX_CELL_DELAY_SECONDS)
+
+    async def take(self, *, even_if_no_cell_ended: bool = False) -> None:
+        try:
+            async with self._taking:
+                cells = self._log.state.cells
+                if cells > self._saved_cells or even_if_no_cell_ended:
+                    try:
+                        await self._store(cells)
+                    except KernelError as error:
+                        logger.info("no snapshot was taken: %s", error)
+                    self._saved_cells = cells
+        finally:
+            self._changed.notify()
+
+    async def _store(self, cells: int) -> None:
+        before, taken = self._log.state.snapshot, self._clock()
+        dump = await self._kernel.dump({name: saved.digest for name, saved in before.variables.items()})
+        stored = {saved.digest: saved for saved in before.variables.values()}
+        changed = {}
+        for name, digest in dump.digests.items():
+            if digest not in stored:
+                stored[digest] = Saved(
+                    digest=digest, pickle=await self._blobs.save(Packed("bytes", await dump.read(digest)))
+                )
+            if before.variables.get(name) != stored[digest]:
+                changed[name] = stored[digest]
+        # What failed to come back is kept for a later kernel, until its name is used for something else.
+        self._unrestored -= dump.digests.keys() | dump.skipped.keys()
+        removed = tuple(name for name in before.variables if name not in dump.digests and name not in self._unrestored)
+        if before.taken or changed or dump.skipped or dump.surroundings:
+            changes = Snapshot(
+                variables=changed, skipped=dump.skipped, surroundings=dump.surroundings, cells=cells, taken=taken
+            )
+            self._log.append(events.SnapshotTaken(changes=changes, removed=removed))

@@ -1,0 +1,157 @@
+"""An agent, as the fold of its log."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from shoal.runtime.agent import events
+from shoal.runtime.agent.events import AgentEvent, Snapshot
+from shoal.runtime.contracts import Branch, Schema
+from shoal.runtime.models.types import AssistantText, Call, Entry, ToolOutput, Usage, UserText
+from shoal.runtime.storage.log import Log, LogType
+from shoal.runtime.values import Value
+
+T = TypeVar("T")
+
+COLLECTED_KEPT = 10_000
+OPEN_BATCHES_KEPT = 10_000
+
+
+@dataclass
+class OpenBatch:
+    key: str
+    text: str
+    answers: dict[int, events.Answered] = field(default_factory=dict)
+
+
+@dataclass
+class AgentState:
+    born: events.Born | None = None
+    origin: Branch | None = None
+    """Where it was forked from."""
+
+    # The conversation: a summary, then the last `inherited` entries of `base`, then `entries`.
+    summary: str | None = None
+    base: Branch | None = None
+    inherited: int = 0
+    entries: list[Entry] = field(default_factory=list)
+
+    consumed: int = 0
+    notes: dict[str, events.Noted] = field(default_factory=dict)
+    collected: dict[str, None] = field(default_factory=dict)
+    jobs: dict[str, str] = field(default_factory=dict)
+    batches: dict[str, OpenBatch] = field(default_factory=dict)
+
+    assignment: int = 0
+    task: str = ""
+    owes: Schema | None = None
+    assignment_steps: int = 0
+    finished: Value | None = None
+    last_text: str | None = None
+    error: events.Failed | None = None
+
+    in_turn: bool = False
+    finishing: bool = False
+    """`rlm.finish` was called, so the turn ends once this step's calls are answered."""
+    unanswered: list[Call] = field(default_factory=list)
+    cell_is_running: bool = False
+
+    steps: int = 0
+    cells: int = 0
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    usage: Usage = field(default_factory=Usage)
+
+    def apply(self, event: AgentEvent) -> None:
+        match event:
+            case events.Born():
+                self.born = event
+            case events.Received():
+                self._received(event)
+            case events.Replied():
+                self._replied(event)
+            case events.CellStarted():
+                self.cell_is_running = True
+            case events.CellEnded():
+                self.entries.append(ToolOutput(call=event.call, text=event.text))
+                self.cells += self.cell_is_running
+                self.cell_is_running = False
+                del self.unanswered[0]
+                self.in_turn = bool(self.unanswered) or not self.finishing
+            case events.Finished():
+                self.finished, self.finishing = event.value, self.cell_is_running
+            case events.Failed():
+                self.error, self.in_turn = event, False
+            case events.Noted():
+                self.jobs.pop(event.key, None)
+                self.notes[event.key] = event
+            case events.JobStarted():
+                self.jobs[event.key] = event.text
+            case events.Collected():
+                self.jobs.pop(event.key, None)
+                if not self.notes.pop(event.key, None) and event.key.startswith("result "):
+                    _bounded(self.collected, COLLECTED_KEPT)[event.key] = None
+            case events.BatchOpened():
+                _bounded(self.batches, OPEN_BATCHES_KEPT)[event.batch] = OpenBatch(event.key, event.text)
+            case events.Answered():
+                self.usage += event.usage
+                if batch := self.batches.get(event.batch):
+                    batch.answers[event.index] = event
+            case events.BatchClosed():
+                self.batches.pop(event.batch, None)
+            case events.SnapshotTaken():
+                kept = {name: saved for name, saved in self.snapshot.variables.items() if name not in event.removed}
+                self.snapshot = event.changes.model_copy(update={"variables": kept | event.changes.variables})
+            case events.Compacted():
+                self.summary = event.text
+                self.usage += event.usage
+                del self.entries[: max(0, event.dropped - self.inherited)]
+                self.inherited = max(0, self.inherited - event.dropped)
+            case events.Branched():
+                self._branched(event)
+
+    def _received(self, event: events.Received) -> None:
+        self.consumed = event.through
+        for key in event.notes:
+            del self.notes[key]
+        for key in event.hidden:
+            self.collected.pop(key, None)
+        if event.assignment:
+            self.assignment, self.owes, self.assignment_steps = event.assignment, event.owes, 0
+        if event.task is not None:
+            self.task, self.finished, self.last_text = event.task, None, None
+        if event.text:
+            self.entries.append(UserText(text=event.text))
+            self.in_turn, self.finishing, self.error = True, False, None
+
+    def _replied(self, event: events.Replied) -> None:
+        self.steps = event.step
+        self.assignment_steps += 1
+        self.usage += event.usage
+        has_text = bool(event.text.strip())
+        if has_text or event.calls:  # providers refuse an empty message
+            self.entries.append(AssistantText(text=event.text, calls=event.calls, native=event.native))
+        if has_text and not event.calls and not event.truncated:
+            self.last_text = event.text
+        self.unanswered = list(event.calls)
+        self.in_turn = bool(event.calls)
+
+    def _branched(self, event: events.Branched) -> None:
+        self.consumed = event.through
+        self.summary, self.base, self.inherited, self.entries = event.summary, event.branch, event.entries, []
+        self.task, self.snapshot, self.cells = event.task, event.snapshot, event.cells
+        self.in_turn, self.finishing, self.error = False, False, None
+        self.notes, self.batches, self.jobs = {}, {}, {}
+        if not event.rewound:
+            self.origin, self.steps = event.branch, event.branch.step
+
+
+def _bounded(items: dict[str, T], limit: int) -> dict[str, T]:
+    """Make room for one more by forgetting the oldest."""
+    if len(items) >= limit:
+        del items[next(iter(items))]
+    return items
+
+
+AGENT_LOG: LogType[AgentState, AgentEvent] = LogType(AgentState, AgentEvent)
+AgentLog = Log[AgentState, AgentEvent]

@@ -1,0 +1,61 @@
+"""The turn loop. It decides from the log alone, so starting, waking and recovering are the same thing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.reading import Reader
+from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.agent.thinker import Thinker
+from shoal.runtime.agent.workbench import Workbench
+from shoal.runtime.contracts import Activity
+from shoal.runtime.errors import KernelError, LimitReached, ModelError
+from shoal.runtime.tasks import Clock
+
+
+@dataclass
+class Turn:
+    log: AgentLog
+    reader: Reader
+    thinker: Thinker
+    workbench: Workbench
+    clock: Clock
+    max_steps: Callable[[], int]
+    announce: Callable[[Activity], None]
+
+    async def run(self) -> None:
+        """Take steps until the model replies without a cell and nothing new is waiting."""
+        state = self.log.state
+        try:
+            while True:
+                while state.unanswered:
+                    await self._answer_next_call()
+                await self.reader.show_news()
+                if not state.in_turn:
+                    return
+                if state.assignment_steps >= self.max_steps():
+                    raise LimitReached(f"it took {self.max_steps()} steps without finishing; raise --max-steps")
+                self.announce("model")
+                await self.thinker.next_step()
+        except (ModelError, KernelError, LimitReached) as error:
+            while state.unanswered:
+                self._answer(f"[Not run: {error}]")
+            self.log.append(events.Failed(text=str(error), limit=isinstance(error, LimitReached)))
+
+    async def _answer_next_call(self) -> None:
+        state = self.log.state
+        call = state.unanswered[0]
+        if state.cell_is_running:  # in an earlier life, and a cell runs at most once
+            self._answer(wording.outcome_unknown(state, self.clock()))
+        elif state.finishing:
+            self._answer(wording.AFTER_FINISH)
+        elif call.problem:
+            self._answer(f"[Not run: {call.problem}]")
+        else:
+            self.announce("cell")
+            await self.workbench.run(call)
+
+    def _answer(self, text: str) -> None:
+        self.log.append(events.CellEnded(call=self.log.state.unanswered[0].id, text=text))

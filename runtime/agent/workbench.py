@@ -1,0 +1,196 @@
+"""An agent's kernel over its whole life: started on demand, restored, held to deadlines and replaced."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+
+from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.mailbox import Mailbox
+from shoal.runtime.agent.snapshots import Snapshotter
+from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.contracts import Lease
+from shoal.runtime.errors import KernelError
+from shoal.runtime.kernel.interface import BadVariable, CellResult, Handler, Kernel, Seed
+from shoal.runtime.models.types import BYTES_PER_TOKEN, Call
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.tasks import Clock, Tasks, cancel
+from shoal.runtime.text import spell_duration
+
+MAX_OUTPUT_BYTES = 16_000
+INTERRUPT_SECONDS = 3.0
+MAX_BAD_VARIABLES = 3
+START_ATTEMPTS = 3
+SHELL_JOB = "job-"
+
+
+class Workbench:
+    def __init__(
+        self,
+        lease: Lease,
+        log: AgentLog,
+        blobs: Blobs,
+        mailbox: Mailbox,
+        new_kernel: Callable[[], Kernel],
+        tasks: Tasks,
+        clock: Clock,
+    ) -> None:
+        self.handler: Handler
+        self.on_cell_end: Callable[[bool], None]
+        """Told whether the kernel survived."""
+        self._lease = lease
+        self._log = log
+        self._blobs = blobs
+        self._mailbox = mailbox
+        self._new_kernel = new_kernel
+        self._tasks = tasks
+        self._clock = clock
+        self._kernel: Kernel | None = None
+        self._snapshots: Snapshotter | None = None
+        self._background: list[asyncio.Task[None]] = []
+        self._cell: asyncio.Task[CellResult] | None = None
+        self._preface = ""
+
+    @property
+    def kernel_pid(self) -> int | None:
+        return self._kernel.pid if self._kernel and not self._kernel.death else None
+
+    async def run(self, call: Call) -> None:
+        """Run a cell and log its output. Raises KernelError if no kernel can be started."""
+        if self._kernel and self._kernel.death:
+            self._preface = f"[Your kernel died while it was idle ({self._kernel.death}). {self._what_comes_back()}]\n"
+            await self.discard_kernel()
+        if self._kernel is None:
+            await self._start()
+        assert self._kernel is not None and self._snapshots is not None
+        await self._snapshots.let_finish()
+        self._log.append(events.CellStarted(call=call.id))
+        await self._log.flush()
+        self._cell = self._tasks.spawn(self._kernel.execute(call.code))
+        timeout = self._lease.config.cell_timeout
+        if await self._ends_within(self._cell, timeout):
+            await self._end_cell(None)
+        else:
+            hint = "Use rlm.shell for long commands, or do less in one cell"
+            await self._end_cell(f"The cell was interrupted at its deadline of {spell_duration(timeout)}. {hint}.")
+
+    async def _ends_within(self, cell: asyncio.Task[CellResult], seconds: float) -> bool:
+        """Time spent waiting for children, asks or jobs is not counted."""
+        loop, mailbox = asyncio.get_running_loop(), self._mailbox
+        cell.add_done_callback(lambda _: mailbox.waits_changed.notify())
+        while seconds > 0 and not cell.done():
+            await mailbox.waits_changed.until(lambda: cell.done() or not mailbox.awaited)
+            began = loop.time()
+            await mailbox.waits_changed.until(lambda: cell.done() or mailbox.awaited, seconds)
+            seconds -= max(loop.time() - began, 1e-6)
+        return cell.done()
+
+    async def _end_cell(self, interruption: str | None) -> None:
+        assert self._cell is not None and self._kernel is not None
+        cell, killed = self._cell, False
+        if not cell.done():
+            self._kernel.interrupt()
+            await asyncio.wait([cell], timeout=INTERRUPT_SECONDS)
+            if killed := not cell.done():
+                await self._kernel.close()
+        result = await asyncio.shield(cell)
+        remarks = [interruption] if interruption else []
+        if result.death:
+            await self.discard_kernel()
+            cause = (
+                "It ignored the interrupt, so its kernel was killed."
+                if killed
+                else f"The kernel died ({result.death})."
+            )
+            remarks += [cause, self._what_comes_back(running_cell=True) + wording.cut_off_batches(self._log.state)]
+        text = self._preface + result.output.rstrip("\n") + (f"\n[{' '.join(remarks)}]" if remarks else "")
+        self._cell, self._preface = None, ""
+        self._log_output(text.strip("\n") if text.strip() else wording.NO_OUTPUT)
+        self.on_cell_end(result.death is None)
+        if self._snapshots:
+            self._snapshots.cell_ended()
+
+    def _log_output(self, text: str) -> None:
+        self._log.append(events.CellEnded(call=self._log.state.unanswered[0].id, text=text))
+
+    def _what_comes_back(self, running_cell: bool = False) -> str:
+        return wording.new_kernel(self._log.state, self._clock(), running_cell)
+
+    async def _start(self) -> None:
+        unrestored: dict[str, str] = {}
+        failures = 0
+        while self._kernel is None:
+            kernel = self._kernel = self._new_kernel()
+            try:
+                unrestored |= await kernel.start(await self._seed(unrestored), self.handler)
+            except BadVariable as error:
+                await self.discard_kernel()
+                unrestored[error.name] = str(error)
+                if len(unrestored) >= MAX_BAD_VARIABLES:
+                    unrestored = dict.fromkeys(self._log.state.snapshot.variables, "not tried") | unrestored
+            except KernelError:
+                await self.discard_kernel()
+                if (failures := failures + 1) == START_ATTEMPTS:
+                    raise
+            except BaseException:
+                await self.discard_kernel()
+                raise
+        if unrestored:
+            self._preface += f"[Your variables were restored. {wording.lost_variables(unrestored)}]\n"
+        self._snapshots = Snapshotter(kernel, self._log, self._blobs, self._clock, set(unrestored))
+        self._background = [self._tasks.spawn(self._snapshots.run()), self._tasks.spawn(self._mourn(kernel))]
+
+    async def _seed(self, left_out: dict[str, str]) -> Seed:
+        lease, state = self._lease, self._log.state
+        snapshot = state.snapshot
+        assert state.born is not None
+
+        async def read_variable(name: str) -> bytes:
+            return (await self._blobs.load(snapshot.variables[name].pickle)).data
+
+        return Seed(
+            agent=lease.ticket.agent,
+            path=lease.path,
+            directory=lease.config.directory,
+            environment=lease.credentials.environment,
+            output_limit=min(MAX_OUTPUT_BYTES, state.born.model.window * BYTES_PER_TOKEN // 8),
+            context=await self._blobs.load(lease.profile.context) if lease.profile.context else None,
+            variables=[name for name in snapshot.variables if name not in left_out],
+            read_variable=read_variable,
+            surroundings=snapshot.surroundings,
+        )
+
+    async def _mourn(self, kernel: Kernel) -> None:
+        """An agent that waits for a job must be woken if the kernel dies under it."""
+        await kernel.until_dead()
+        self._lose_jobs()
+
+    def _lose_jobs(self) -> None:
+        for key, job in list(self._log.state.jobs.items()):
+            if key.startswith(SHELL_JOB):
+                self._log.append(events.Noted(key=key, text=f"[{job} was lost with its kernel.]", wakes=True))
+        self._mailbox.add([])
+
+    async def save_now(self) -> None:
+        if self._snapshots:
+            await self._snapshots.take(even_if_no_cell_ended=True)
+
+    async def wind_down(self) -> None:
+        """End the running cell, if there is one, and save the variables."""
+        if self._cell:
+            await self._end_cell(
+                "The cell was interrupted, as you or the daemon were stopped."
+                + wording.cut_off_batches(self._log.state)
+            )
+        elif self._log.state.cell_is_running:
+            self._log_output("[Not run: you were stopped.]")
+        if self._snapshots:
+            await self._snapshots.take()
+
+    async def discard_kernel(self) -> None:
+        await cancel(*self._background)
+        if self._kernel:
+            await self._kernel.close()
+            if not self._log.failure:
+                self._lose_jobs()
+        self._kernel = self._snapshots = None

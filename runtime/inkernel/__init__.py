@@ -1,0 +1,1 @@
+"""Code that runs inside a kernel, beside the model's own."""

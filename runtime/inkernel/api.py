@@ -1,0 +1,224 @@
+"""`rlm`. Its docstrings are what `help(rlm)` shows a model, so they address one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+from typing import Any
+
+from shoal.runtime import errors
+from shoal.runtime.errors import UsageError
+from shoal.runtime.inkernel import editing, fanout, handles, jobs
+from shoal.runtime.inkernel.awaiting import must_await
+from shoal.runtime.inkernel.bridge import BRIDGE
+from shoal.runtime.inkernel.handles import Handle, prose
+from shoal.runtime.inkernel.history import History
+from shoal.runtime.inkernel.schemas import Mismatch, Shape
+from shoal.runtime.packing import pack
+
+
+class Rlm:
+    """Sub-agents, model calls, messages and your own history.
+
+    Await: rlm(...), map, ask, ask_all, send, family, usage, compact, and every method of a child or a job.
+    Plain: finish, children, edit, shell, history, scratch, path.
+
+    `schema` is a pydantic model, a type such as list[int], or a JSON Schema dict.
+    Contexts, items and results are JSON values, bytes or pydantic models.
+    `model` is "provider/name", and `effort` is a word such as "low" or "high"; both default to your own.
+    A cell's deadline does not run while it waits for children, asks or jobs. A message from the user ends
+    such a wait with rlm.Interrupted while the work goes on; an equal call picks it up.
+    """
+
+    AgentFailed = errors.AgentFailed
+    Interrupted = errors.Interrupted
+    LimitReached = errors.LimitReached
+    NotFamily = errors.NotFamily
+
+    def __init__(self) -> None:
+        self._path = ""
+        self._scratch = Path()
+
+    @must_await
+    async def __call__(
+        self,
+        prompt: str,
+        *,
+        name: str | None = None,
+        context: Any = None,
+        schema: Any = None,
+        model: str | None = None,
+        effort: str | None = None,
+        workspace: str | None = None,
+        fork: bool = False,
+    ) -> Handle:
+        """Start a child agent and return its handle at once.
+
+        It sees only `prompt`, and has `context` as a variable. With fork=True it also starts with your
+        history and variables. `await child.result(timeout=None)` gives its result; if your code does not
+        collect that, it comes as a message that wakes you. A handle also has send(text, schema=None,
+        urgent=False), stop() and remove(), and .id, .name, .path, .model and .workspace.
+        """
+        card = await BRIDGE.call(
+            "spawn",
+            prompt=prose(prompt, "prompt"),
+            context=None if context is None else pack(context),
+            owes=None if schema is None else Shape(schema).for_child(),
+            options={"name": name, "model": model, "effort": effort, "workspace": workspace, "fork": fork},
+        )
+        return Handle(**card)
+
+    @must_await
+    async def map(
+        self,
+        prompt: str,
+        items: Iterable[Any],
+        *,
+        schema: Any = None,
+        concurrency: int | None = None,
+        timeout: float | None = None,
+        **options: Any,
+    ) -> list[Any]:
+        """Run one child for each item, with the item as its `context`, and return the results in order.
+
+        An item that fails is an rlm.AgentFailed in the list. If the first ten all fail alike, the map
+        stops and raises that cause. `timeout` is in seconds, for each item. `options` are name, model,
+        effort, workspace and fork, as in rlm(...).
+        """
+        run = fanout.MapRun(prompt, items, schema, True, {"concurrency": concurrency, "timeout": timeout, **options})
+        found = {index: result async for index, result in run}
+        return [found[index] for index in range(run.size)]
+
+    def as_completed(
+        self,
+        prompt: str,
+        items: Iterable[Any],
+        *,
+        schema: Any = None,
+        concurrency: int | None = None,
+        timeout: float | None = None,
+        **options: Any,
+    ) -> AsyncIterator[tuple[int, Any]]:
+        """Like map, for `async for index, result in rlm.as_completed(...)`. Leaving the loop stops the rest."""
+        return fanout.MapRun(prompt, items, schema, False, {"concurrency": concurrency, "timeout": timeout, **options})
+
+    @must_await
+    async def ask(self, prompt: str, *, schema: Any = None, model: str | None = None, effort: str | None = None) -> Any:
+        """One model call, with no tools and none of your history. Returns text, or a value of `schema`.
+
+        Raises rlm.AgentFailed.
+        """
+        (answer,) = await fanout.ask_all([prompt], schema, {"model": model, "effort": effort, "concurrency": None})
+        if isinstance(answer, errors.AgentFailed):
+            raise answer
+        return answer
+
+    @must_await
+    async def ask_all(
+        self,
+        prompts: Iterable[str],
+        *,
+        schema: Any = None,
+        model: str | None = None,
+        effort: str | None = None,
+        concurrency: int | None = None,
+    ) -> list[Any]:
+        """Many asks at once, answered in order. Failures are as in map."""
+        return await fanout.ask_all(prompts, schema, {"model": model, "effort": effort, "concurrency": concurrency})
+
+    def finish(self, value: Any) -> None:
+        """Give your result, checked at once against the schema that you owe. Your turn ends with this cell."""
+        if jobs.RUNNING:
+            running = ", ".join(map(repr, jobs.RUNNING.values()))
+            raise UsageError(
+                f"not finished, as {running} would hold up your result; await result() or stop() of each in rlm.jobs"
+            )
+        packed = pack(value)
+        if owed := BRIDGE.call_now("owed"):
+            try:
+                Shape.from_parent(**owed).convert(packed)
+            except Mismatch as problem:
+                raise Mismatch(f"not finished, as the value does not fit the schema. {problem}") from None
+        BRIDGE.call_now("finish", value=packed)
+
+    @must_await
+    async def send(self, to: str | Handle, text: str, *, schema: Any = None, urgent: bool = False) -> None:
+        """Message "parent", or a sibling or child by name, path or handle; anyone else raises rlm.NotFamily.
+
+        It arrives before the receiver's next step. urgent=True also ends a wait that the receiver is in.
+        """
+        if not isinstance(to, str | Handle):
+            raise UsageError(f'send to "parent", a name, a path or a handle, not a {type(to).__name__}')
+        await handles.send(to.id if isinstance(to, Handle) else to, text, schema, urgent)
+
+    def children(self) -> dict[str, Handle]:
+        """Your children by name, finished ones too."""
+        return {card["name"]: Handle(**card) for card in BRIDGE.call_now("children")}
+
+    @must_await
+    async def family(self) -> dict[str, Any]:
+        """{"me", "parent", "siblings", "children"}, as handles with a .status."""
+        found = await BRIDGE.call("family")
+        return {
+            role: [Handle(**card) for card in cards] if isinstance(cards, list) else cards and Handle(**cards)
+            for role, cards in found.items()
+        }
+
+    @must_await
+    async def usage(self) -> dict[str, int]:
+        """The whole swarm's calls and tokens so far, and how many agents and levels of depth are left."""
+        usage: dict[str, int] = await BRIDGE.call("usage")
+        return usage
+
+    @must_await
+    async def compact(self) -> None:
+        """Replace your conversation so far with a summary. Variables, children and rlm.history are untouched."""
+        await BRIDGE.call("compact")
+
+    def edit(self, path: str | os.PathLike[str], old: str, new: str, *, all: bool = False) -> str:
+        """Replace the one exact occurrence of `old` in a file (or every one, with all=True), and return the diff."""
+        return editing.edit(path, old, new, all)
+
+    def shell(self, command: str, *, timeout: float = 3600) -> jobs.Job:
+        """Start a shell command in the background, and return its job. It is killed after `timeout` seconds.
+
+        End your turn and its end will wake you, or `exit_code, output = await job.result()`.
+        A job also has .output (so far) and stop(). You are not done while one runs.
+        """
+        fanout.check_positive(timeout=timeout or -1)
+        return jobs.Job(command, timeout, self._scratch)
+
+    @property
+    def jobs(self) -> list[Any]:
+        """Your shell jobs that are still running."""
+        return list(jobs.RUNNING.values())
+
+    @property
+    def history(self) -> History:
+        """Your whole log, compacted parts too: a lazy sequence of events with .kind and .text, and .search(regex)."""
+        return History()
+
+    @property
+    def scratch(self) -> Path:
+        """A folder of your own, for files that do not belong in the project."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return self._scratch
+
+    @property
+    def path(self) -> str:
+        """Your own path in the swarm."""
+        return self._path
+
+    def __repr__(self) -> str:
+        return f"<rlm of {self._path}; see help(rlm)>"
+
+    def __reduce__(self) -> str:
+        return "rlm"  # by name, so that a restored reference is to the live one
+
+
+rlm = Rlm()
+
+
+def introduce(path: str, scratch: Path) -> None:
+    rlm._path, rlm._scratch = path, scratch

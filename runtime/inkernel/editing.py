@@ -1,0 +1,89 @@
+"""Replacing an exact piece of a file, leaving its encoding and line endings as they were."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from shoal.runtime.errors import UsageError
+from shoal.runtime.text import clean, detect_encoding
+
+MAX_EDIT_BYTES = 64 * 2**20
+_LINES_SEARCHED_FOR_A_HINT = 20_000
+
+
+class Verbatim(str):
+    """Text that shows as itself when it is a cell's value."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def edit(path: str | os.PathLike[str], old: str, new: str, everywhere: bool) -> Verbatim:
+    file = Path(path).expanduser().resolve()
+    if not file.is_file():
+        raise UsageError(f"there is no file {file}; to create one, use Path(...).write_text(...)")
+    if not old or old == new:
+        raise UsageError("old must not be empty, and must differ from new")
+    before, encoding = _read(file)
+    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    pattern = re.compile(re.escape(old).replace("\\\n", r"(?:\r\n|\n|\r)"))
+    matches = list(pattern.finditer(before))
+    if not matches:
+        raise UsageError(f"old is not in {path}; it must match exactly, spaces too{_nearest(before, old)}")
+    if len(matches) > 1 and not everywhere:
+        lines = ", ".join(str(before.count("\n", 0, match.start()) + 1) for match in matches[:10])
+        raise UsageError(f"old is in {path} {len(matches)} times (lines {lines}); add lines around it, or all=True")
+    after = pattern.sub(lambda match: new.replace("\n", _line_ending(before, match.start())), before)
+    try:
+        _write(file, after.encode(encoding, "surrogateescape"))
+    except UnicodeEncodeError as error:
+        raise UsageError(f"{path} is saved as {encoding}, which has no {error.object[error.start]!r}") from None
+    diff = difflib.unified_diff(before.splitlines(), after.splitlines(), str(path), str(path), lineterm="")
+    return Verbatim(clean("\n".join(diff)))
+
+
+def _read(file: Path) -> tuple[str, str]:
+    if file.stat().st_size > MAX_EDIT_BYTES:
+        raise UsageError(f"{file} is over {MAX_EDIT_BYTES:,} bytes; change it with code")
+    data = file.read_bytes()
+    encoding = detect_encoding(data)
+    if encoding is None:
+        raise UsageError(f"{file} is not text")
+    if encoding in ("utf-16", "utf-32"):  # named by byte order, so that the mark is kept as a character
+        encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
+    return data.decode(encoding, "surrogateescape"), encoding
+
+
+def _line_ending(text: str, position: int) -> str:
+    ending = re.compile(r"\r\n|\n|\r")
+    found = ending.search(text, position) or ending.search(text)
+    return found[0] if found else "\n"
+
+
+def _nearest(text: str, old: str) -> str:
+    lines = text.splitlines()[:_LINES_SEARCHED_FOR_A_HINT]
+    present = set(lines)
+    absent = next((line for line in old.splitlines() if line.strip() and line not in present), "")
+    near = difflib.get_close_matches(absent, [line for line in lines if len(line) < 400], 1)
+    return f". The nearest is line {lines.index(near[0]) + 1}: {near[0]!r}" if absent and near else ""
+
+
+def _write(file: Path, data: bytes) -> None:
+    """A crash half way must not leave half a file."""
+    if not file.stat().st_mode & 0o222:
+        raise UsageError(f"{file} is read-only")
+    descriptor, aside = tempfile.mkstemp(dir=file.parent, prefix=".edit-")
+    try:
+        with open(descriptor, "wb") as out:
+            out.write(data)
+        shutil.copymode(file, aside)
+        os.replace(aside, file)
+    except BaseException:
+        os.unlink(aside)
+        raise

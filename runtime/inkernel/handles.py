@@ -1,0 +1,80 @@
+"""A parent's hold on a child."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.runtime.errors import AgentFailed, UsageError
+from shoal.runtime.inkernel import schemas
+from shoal.runtime.inkernel.awaiting import must_await
+from shoal.runtime.inkernel.bridge import BRIDGE
+from shoal.runtime.inkernel.schemas import Mismatch, Shape
+from shoal.runtime.packing import Packed, pack, unpack
+from shoal.runtime.text import clean
+
+LEAST_TIMEOUT_SECONDS = 0.25  # so that timeout=0 still fetches a result that is there
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Another agent. `status` is as it was when the handle was made."""
+
+    id: str = field(repr=False)
+    name: str = field(compare=False)
+    path: str = field(compare=False)
+    model: str = field(compare=False, repr=False)
+    workspace: str = field(compare=False, repr=False)
+    status: str = field(compare=False)
+
+    @must_await
+    async def result(self, timeout: float | None = None) -> Any:
+        """Wait for the result of its latest assignment. Raises rlm.AgentFailed, or TimeoutError."""
+        try:
+            async with asyncio.timeout(None if timeout is None else max(timeout, LEAST_TIMEOUT_SECONDS)):
+                result = await BRIDGE.call("result", child=self.id)
+        except TimeoutError:
+            raise TimeoutError(f"{self.name} is still working after {timeout} s; wait again, or stop() it") from None
+        known = schemas.KNOWN.get(result["schema_key"])
+        value = value_of(result, None if known is None else Shape(known))
+        if isinstance(value, AgentFailed):
+            raise value
+        return value
+
+    @must_await
+    async def send(self, text: str, *, schema: Any = None, urgent: bool = False) -> None:
+        """Steer it while it works, or give it a new assignment once it has finished."""
+        await send(self.id, text, schema, urgent)
+
+    @must_await
+    async def stop(self) -> None:
+        """Stop it and its descendants. Their variables stay, and send() starts it again."""
+        await BRIDGE.call("stop_child", child=self.id, remove=False)
+
+    @must_await
+    async def remove(self) -> None:
+        """Stop it for good and free its name. Its log stays."""
+        await BRIDGE.call("stop_child", child=self.id, remove=True)
+
+
+async def send(to: str, text: str, schema: Any, urgent: bool) -> None:
+    owes = None if schema is None else Shape(schema).for_child()
+    await BRIDGE.call("send", to=to, text=prose(text, "text"), owes=owes, urgent=bool(urgent))
+
+
+def prose(text: object, argument: str) -> Packed:
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError(f"{argument} must be a str that is not empty, not {type(text).__name__} {text!r:.40}")
+    return pack(clean(text))
+
+
+def value_of(result: dict[str, Any], shape: Shape | None) -> Any:
+    """A result's value, or the AgentFailed that stands for it."""
+    if result["outcome"] != "done":
+        verb = "failed" if result["outcome"] == "failed" else "was stopped"
+        return AgentFailed(f"{result['path']} {verb}: {result['reason']}")
+    try:
+        return shape.convert(result["value"]) if shape else unpack(result["value"])
+    except Mismatch as problem:
+        return AgentFailed(f"{result['path']} gave a result that does not fit the schema: {problem}")

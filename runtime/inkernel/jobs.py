@@ -1,0 +1,113 @@
+"""Shell commands: in the foreground for `!cmd` and `%%bash`, and in the background for `rlm.shell`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from shoal.runtime.inkernel.awaiting import must_await
+from shoal.runtime.inkernel.bridge import BRIDGE
+from shoal.runtime.kernel.capture import Capture
+from shoal.runtime.text import clean, one_line, spell_duration
+
+JOB_OUTPUT_BYTES = 6000
+POLL_SECONDS = 0.05
+RUNNING: dict[str, Job] = {}
+
+
+def shell_program() -> str:
+    return shutil.which("bash") or "/bin/sh"
+
+
+def run_in_foreground(arguments: list[str], output: IO[bytes] | None = None) -> int:
+    """It writes straight to the cell's output, so it ends when the shell does, whoever else holds the pipe."""
+    sys.stdout.flush()
+    return subprocess.call(arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+
+class JobResult(NamedTuple):
+    exit_code: int
+    output: str
+
+
+class Job:
+    """A shell command in the background. Unless your code awaits result(), its end wakes you with a message."""
+
+    def __init__(self, command: str, timeout: float, scratch: Path) -> None:
+        self.id = f"job-{secrets.token_hex(3)}"
+        self.command = command
+        self.exit_code: int | None = None
+        self._capture = Capture(JOB_OUTPUT_BYTES, scratch / "jobs" / f"{self.id}.txt")
+        # A group of its own, so that interrupting a cell does not reach it.
+        self._process = subprocess.Popen(
+            [shell_program(), "-c", command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+        RUNNING[self.id] = self
+        BRIDGE.call_now("job_started", job=self.id, command=one_line(clean(command)))
+        threading.Thread(target=self._follow, args=(timeout,), name=self.id, daemon=True).start()
+
+    @property
+    def output(self) -> str:
+        """What it has printed so far: the head and the tail, and where the rest is."""
+        return self._capture.text()
+
+    @must_await
+    async def result(self) -> JobResult:
+        """Wait for it to end. Returns (exit_code, output)."""
+        await BRIDGE.call("job_result", job=self.id)
+        assert self.exit_code is not None
+        return JobResult(self.exit_code, self.output)
+
+    @must_await
+    async def stop(self) -> None:
+        """Kill it, and what it started."""
+        self._kill()
+        await BRIDGE.call("job_result", job=self.id)
+
+    def _kill(self) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _follow(self, timeout: float) -> None:
+        assert self._process.stdout is not None
+        pipe = self._process.stdout.fileno()
+        os.set_blocking(pipe, False)
+        deadline, is_open, ending = time.monotonic() + timeout, True, None
+        while self._process.poll() is None:
+            if select.select([pipe] * is_open, [], [], POLL_SECONDS)[0]:
+                is_open = self._capture.drain(pipe)
+            if time.monotonic() > deadline:
+                ending = f"was killed at its timeout of {spell_duration(timeout)}"
+                self._kill()
+        self._capture.drain(pipe, reads=16)
+        self._capture.close()
+        self.exit_code = self._process.returncode
+        del RUNNING[self.id]
+        ending = ending or f"ended with exit code {self.exit_code}"
+        BRIDGE.post("job_ended", job=self.id, ending=f"{ending}. Its output:\n{self.output or '(none)'}")
+        os.set_blocking(pipe, True)
+        with self._process.stdout:
+            while os.read(pipe, 2**16):  # what it left running must not die of a closed pipe
+                pass
+
+    def __repr__(self) -> str:
+        state = "running" if self.exit_code is None else f"exit code {self.exit_code}"
+        return f"<{self.id} {one_line(self.command, 60)!r}: {state}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a job does not outlive its kernel")

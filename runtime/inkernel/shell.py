@@ -1,0 +1,123 @@
+"""IPython as a model needs it: plain text on standard output, and nothing that waits for a person."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import shlex
+import sys
+import tempfile
+import traceback
+from typing import Any
+
+from IPython.core.compilerop import CachingCompiler
+from IPython.core.displayhook import DisplayHook
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.text import SList
+from traitlets import Type
+
+from shoal.runtime.inkernel.jobs import run_in_foreground, shell_program
+
+FRAMES_SHOWN = 12
+_PLUMBING = tuple(f"{os.sep}{name}{os.sep}" for name in ("IPython", "ipykernel", "inkernel", "asyncio", "concurrent"))
+
+
+class PlainDisplayHook(DisplayHook):
+    def write_output_prompt(self) -> None:
+        pass
+
+    def write_format_data(self, format_dict: dict[str, Any], md_dict: Any = None) -> None:
+        print(format_dict.get("text/plain", ""))
+
+    def update_user_ns(self, result: Any) -> None:
+        self.shell.user_ns["_"] = result  # type: ignore[union-attr]  # Out would keep every value alive
+
+    def set_parent(self, parent: Any) -> None:
+        pass
+
+
+class CellCompiler(CachingCompiler):
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        # With the pid, so that a function restored from an earlier kernel never shows another cell's lines.
+        return f"<cell {os.getpid()}.{number}>"
+
+    def format_code_name(self, name: str) -> None:
+        return None
+
+
+class AgentShell(InteractiveShell):
+    displayhook_class = Type(PlainDisplayHook)
+    display_pub_class = Type(DisplayPublisher)
+    _last_traceback = None
+
+    def set_parent(self, parent: Any) -> None:
+        pass
+
+    def enable_gui(self, gui: Any = None) -> None:
+        pass
+
+    def init_virtualenv(self) -> None:
+        pass
+
+    def ask_exit(self) -> None:
+        print("exit() does nothing here. To end your turn, reply without a tool call, or call rlm.finish(value).")
+
+    def init_magics(self) -> None:
+        super().init_magics()
+        for name in ("bash", "sh"):
+            self.register_magic_function(self._run_script, "cell", name)
+        self.register_magic_function(self._pip, "line", "pip")
+
+    def system(self, cmd: str) -> None:
+        self._report(run_in_foreground([shell_program(), "-c", self.var_expand(cmd, depth=1)]))
+
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
+        with tempfile.TemporaryFile() as output:
+            command = self.var_expand(cmd, depth=depth + 1)
+            self.user_ns["_exit_code"] = run_in_foreground([shell_program(), "-c", command], output)
+            output.seek(0)
+            text = output.read().decode(errors="replace")
+        return SList(text.splitlines()) if split else text
+
+    def _run_script(self, line: str, cell: str) -> None:
+        with tempfile.NamedTemporaryFile("w", suffix=".sh") as script:
+            script.write(cell)
+            script.flush()
+            self._report(run_in_foreground([shell_program(), *shlex.split(line), script.name]))
+
+    def _pip(self, line: str) -> None:
+        print("%pip would change the Python that every agent runs on. Install into a folder of your own instead:")
+        print("  !pip install --target {rlm.scratch}/lib NAME\n  import sys; sys.path.append(f'{rlm.scratch}/lib')")
+
+    def _report(self, exit_code: int) -> None:
+        self.user_ns["_exit_code"] = exit_code
+        if exit_code:
+            print(f"[exit code {exit_code}]")
+
+    def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
+        error = (exc_tuple or sys.exc_info())[1]
+        if error is not None:
+            print(format_error(error), end="")
+
+    def showsyntaxerror(self, *args: Any, **kwargs: Any) -> None:
+        print("".join(traceback.format_exception_only(sys.exc_info()[1])), end="")
+
+
+def format_error(error: BaseException) -> str:
+    """A traceback with none of the frames that lie between the model's code and ours."""
+    summary = traceback.TracebackException.from_exception(error, lookup_lines=False)
+    link: traceback.TracebackException | None = summary
+    while link:
+        frames = [frame for frame in link.stack if not any(part in frame.filename for part in _PLUMBING)]
+        frames[2 : -(FRAMES_SHOWN - 2)] = []
+        link.stack = traceback.StackSummary.from_list(
+            [(frame.filename, frame.lineno or 0, frame.name, _line(frame)) for frame in frames]
+        )
+        link = link.__cause__ or link.__context__
+    text = "".join(summary.format())
+    return text.replace("shoal.runtime.errors.", "rlm.").replace("shoal.runtime.inkernel.schemas.", "")
+
+
+def _line(frame: traceback.FrameSummary) -> str:
+    return linecache.getline(frame.filename, frame.lineno or 0).strip()[:300]

@@ -1,0 +1,188 @@
+"""Saving a kernel's variables one by one, beside whatever cell is running, and bringing them back."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import re
+import signal
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from shoal.runtime import templates
+from shoal.runtime.errors import ShoalError
+from shoal.runtime.inkernel import pickling, schemas
+from shoal.runtime.inkernel.bridge import BRIDGE
+from shoal.runtime.packing import Packed, pack, unpack
+from shoal.runtime.text import clean, one_line
+
+MAX_VARIABLE_BYTES = 128 * 2**20
+MAX_SNAPSHOT_BYTES = 512 * 2**20
+COPY_SECONDS = 60
+SMALL_BYTES = 65_536
+SCHEMAS = "(result schemas)"
+_IPYTHONS_OWN = re.compile(r"_i\d+|_exit_code|__\w+__")
+_IMMUTABLE = (str, bytes, int, float, bool, type(None))
+
+
+class Variables:
+    def __init__(self, namespace: dict[str, Any], hidden: dict[str, Any], spool: Path) -> None:
+        self._namespace = namespace
+        self._hidden = hidden
+        self._spool = spool
+        self._directory = os.getcwd()
+        self._import_path: list[str] = []
+        self._context: tuple[Any, Packed | None] = (None, None)
+        self._unchanging: dict[int, tuple[Any, str, int]] = {}
+        """Large strings that were saved, by identity: the string, its digest and its size."""
+
+    def restore(self) -> dict[str, str]:
+        """Fill the namespace, and return the names that did not come back, with the reason."""
+        packed, names, surroundings = BRIDGE.call_now("seed")
+        self._namespace["context"] = context = packed and unpack(packed)
+        self._context = (context, packed if packed and len(packed.data) <= SMALL_BYTES else None)
+        self._import_path = list(sys.path)
+        sys.path[:0] = surroundings.get("import_path", [])
+        with contextlib.suppress(OSError):
+            os.chdir(surroundings.get("directory", "."))
+        failed = {}
+        for name in names:
+            try:
+                value = pickle.loads(BRIDGE.call_now("variable", variable=name).data)
+            except (Exception, SystemExit) as error:
+                failed[name] = _reason(error)
+            else:
+                (schemas.KNOWN if name == SCHEMAS else self._namespace).update(
+                    value if name == SCHEMAS else {name: value}
+                )
+        for alias, name in surroundings.get("aliases", {}).items():
+            if name in names and name not in failed:
+                self._namespace[alias] = self._namespace[name]
+        return failed
+
+    def dump(self, known: list[str]) -> None:
+        """Runs in a thread, and answers the actor with a call of its own."""
+        try:
+            values, aliases = self._chosen()
+            stored = set(known)
+            if templates.SUPPORTED and not all(map(_is_quick, values.values())):
+                saved = _in_a_copy(lambda: self._save(values, stored))
+            else:
+                saved = self._save(values, stored)
+            self._unchanging = {
+                id(values[name]): (values[name], digest, size)
+                for name, digest, size in saved.pop("sizes")
+                if type(values[name]) in (str, bytes) and size > SMALL_BYTES
+            }
+            BRIDGE.post("dumped", **saved, surroundings=self._surroundings(aliases))
+        except Exception as error:
+            BRIDGE.post("dumped", error=_reason(error))
+
+    def _chosen(self) -> tuple[dict[str, Any], dict[str, str]]:
+        values: dict[str, Any] = {}
+        aliases: dict[str, str] = {}
+        names_by_identity: dict[int, str] = {}
+        for name, value in self._namespace.copy().items():
+            if not isinstance(name, str) or _IPYTHONS_OWN.fullmatch(name) or self._is_given(name, value):
+                continue
+            if type(value) not in _IMMUTABLE and names_by_identity.setdefault(id(value), name) != name:
+                aliases[name] = names_by_identity[id(value)]
+                continue
+            values[name] = value
+            if isinstance(value, type):
+                pickling.fix_identity(value)
+        return values | ({SCHEMAS: dict(schemas.KNOWN)} if schemas.KNOWN else {}), aliases
+
+    def _is_given(self, name: str, value: Any) -> bool:
+        """Whether every new kernel has this anyway."""
+        if name != "context":
+            return name in self._hidden and (name.startswith("_") or self._hidden[name] is value)
+        original, packed = self._context
+        with contextlib.suppress(ShoalError, RuntimeError):
+            return value is original and (type(value) in _IMMUTABLE or (packed is not None and pack(value) == packed))
+        return False
+
+    def _save(self, values: dict[str, Any], stored: set[str]) -> dict[str, Any]:
+        sizes, small, skipped, total = [], [], [], 0
+        for name, value in values.items():
+            try:
+                _, digest, size = self._unchanging.get(id(value), (None, "", 0))
+                if digest not in stored:
+                    digest, data = pickling.dumps(value, MAX_VARIABLE_BYTES)
+                    size = len(data)
+                # Small ones always fit, so that a few large ones cannot crowd out all that follow.
+                if size > SMALL_BYTES and total + size > MAX_SNAPSHOT_BYTES:
+                    skipped.append((name, f"a snapshot holds {MAX_SNAPSHOT_BYTES >> 20} MB at most"))
+                    continue
+                if digest not in stored and size > SMALL_BYTES:
+                    (self._spool / digest).write_bytes(data)
+                elif digest not in stored:
+                    small.append((digest, Packed("bytes", data)))
+                stored.add(digest)
+                sizes.append((name, digest, size))
+                total += size
+            except pickling.TooLarge:
+                skipped.append((name, f"it is over {MAX_VARIABLE_BYTES >> 20} MB"))
+            except (Exception, SystemExit) as error:
+                skipped.append((name, _reason(error)))
+        return {"digests": [entry[:2] for entry in sizes], "sizes": sizes, "small": small, "skipped": skipped}
+
+    def _surroundings(self, aliases: dict[str, str]) -> dict[str, Any]:
+        try:
+            directory = clean(os.getcwd())
+        except OSError:
+            directory = self._directory
+        # Relative, so that it holds wherever the workspace is next time.
+        inside = Path(directory).is_relative_to(self._directory)
+        found = {
+            "aliases": aliases,
+            "import_path": [clean(str(entry)) for entry in sys.path if entry not in self._import_path],
+            "directory": (os.path.relpath(directory, self._directory) if inside else directory).removesuffix("."),
+        }
+        return {name: value for name, value in found.items() if value}
+
+
+def _is_quick(value: Any) -> bool:
+    """Whether it can be pickled here and now, with no code of the model's running and nothing changing under it."""
+    if type(value) in (str, bytes):
+        return len(value) <= SMALL_BYTES
+    return type(value) in _IMMUTABLE or type(value) is types.ModuleType
+
+
+def _in_a_copy(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """A forked copy sees one instant, and holds up no cell with the GIL."""
+    reader, writer = os.pipe()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads, hence the alarm
+        copy = os.fork()
+    if copy == 0:
+        templates.run_and_exit(lambda: _work_in_copy(work, writer))
+    os.close(writer)
+    with open(reader, "rb") as results:
+        try:
+            saved: dict[str, Any] = pickle.load(results)
+        except (EOFError, pickle.UnpicklingError):
+            raise RuntimeError(f"saving crashed, or took over {COPY_SECONDS} s") from None
+        finally:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(copy, 0)
+    return saved
+
+
+def _work_in_copy(work: Callable[[], dict[str, Any]], writer: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(COPY_SECONDS)
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    os.dup2(sys.stdout.fileno(), 1)  # the real one's buffer is a copy too, and must not be written twice
+    with open(writer, "wb") as results:
+        pickle.dump(work(), results)
+
+
+def _reason(error: BaseException) -> str:
+    return one_line(clean(str(error) or type(error).__name__), 100)

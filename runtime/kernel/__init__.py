@@ -1,0 +1,1 @@
+"""A kernel as its owner sees it: starting, running, watching and ending the process."""

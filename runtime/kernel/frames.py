@@ -1,0 +1,75 @@
+"""Messages between a kernel, its keeper and its actor: JSON, followed by the bytes of any packed values."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import socket
+import struct
+from typing import Any
+
+from shoal.runtime.packing import Packed
+
+Frame = dict[str, Any]
+
+MAX_FRAME_BYTES = 2**31
+_SIZES = struct.Struct("!IQ")
+
+
+def encode(frame: Frame) -> bytes:
+    parts: list[bytes] = []
+
+    def set_aside(value: object) -> object:
+        if not isinstance(value, Packed):
+            raise TypeError(f"a {type(value).__name__} is not allowed here")
+        parts.append(value.data)
+        return {"$packed": value.kind, "size": len(value.data)}
+
+    head = json.dumps(frame, default=set_aside).encode()
+    size = sum(map(len, parts))
+    if len(head) + size > MAX_FRAME_BYTES:
+        raise ValueError(f"one call can carry {MAX_FRAME_BYTES:,} bytes at most; split it")
+    return b"".join((_SIZES.pack(len(head), size), head, *parts))
+
+
+def _decode(head: bytes, payload: bytes) -> Frame:
+    position = 0
+
+    def fill_in(fields: Frame) -> object:
+        nonlocal position
+        if "$packed" not in fields:
+            return fields
+        start, position = position, position + fields["size"]
+        return Packed(fields["$packed"], payload[start:position])
+
+    frame: Frame = json.loads(head, object_hook=fill_in)
+    return frame
+
+
+def receive(connection: socket.socket) -> Frame | None:
+    """The next frame, or None once the other end has gone."""
+
+    def exactly(count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := connection.recv(count - len(data), socket.MSG_WAITALL)):
+                raise EOFError
+            data += more
+        return data
+
+    try:
+        head_size, payload_size = _SIZES.unpack(exactly(_SIZES.size))
+        return _decode(exactly(head_size), exactly(payload_size))
+    except (EOFError, OSError):
+        return None
+
+
+async def read(reader: asyncio.StreamReader) -> Frame | None:
+    """As `receive`. A cell can write anything to its end, so nonsense counts as the end too."""
+    try:
+        head_size, payload_size = _SIZES.unpack(await reader.readexactly(_SIZES.size))
+        if head_size + payload_size > MAX_FRAME_BYTES:
+            return None
+        return _decode(await reader.readexactly(head_size), await reader.readexactly(payload_size))
+    except (EOFError, OSError, ValueError):
+        return None

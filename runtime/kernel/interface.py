@@ -1,0 +1,75 @@
+"""What an agent needs of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from shoal.runtime.errors import KernelError
+from shoal.runtime.packing import Packed
+
+Handler = Callable[[str, dict[str, Any]], Awaitable[Any]]
+"""Serves one call from the kernel's `rlm`, by name and arguments."""
+
+
+@dataclass(frozen=True)
+class Seed:
+    """What a new kernel starts with."""
+
+    agent: str
+    path: str
+    directory: str
+    environment: dict[str, str] = field(repr=False)
+    output_limit: int
+    context: Packed | None
+    variables: list[str]
+    read_variable: Callable[[str], Awaitable[bytes]]
+    surroundings: dict[str, Any]
+    """Aliases, the current directory and the like, as the snapshot's `Dump` gave them."""
+
+
+@dataclass(frozen=True)
+class CellResult:
+    output: str
+    death: str | None = None
+    """How the kernel died, if it did."""
+
+
+@dataclass(frozen=True)
+class Dump:
+    """A kernel's variables at one instant. `read` gives a pickle that was not among the known ones, once."""
+
+    digests: dict[str, str]
+    skipped: dict[str, str]
+    surroundings: dict[str, Any]
+    read: Callable[[str], Awaitable[bytes]]
+
+
+class BadVariable(KernelError):
+    """Restoring this variable killed the kernel, or hung it."""
+
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(why)
+        self.name = name
+
+
+class Kernel(Protocol):
+    pid: int | None
+    death: str | None
+    """How it died, once it has."""
+
+    async def start(self, seed: Seed, handler: Handler) -> dict[str, str]:
+        """Returns the variables that could not be restored, and why. Raises KernelError."""
+
+    async def execute(self, code: str) -> CellResult: ...
+
+    def interrupt(self) -> None: ...
+
+    async def until_dead(self) -> None: ...
+
+    async def dump(self, known: dict[str, str]) -> Dump:
+        """Works while a cell runs. `known` has the digests that are stored already. Raises KernelError."""
+
+    async def close(self) -> None:
+        """Kill it and all that it started. A running `execute` returns."""

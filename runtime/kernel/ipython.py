@@ -1,0 +1,227 @@
+"""A real ipykernel, driven through jupyter_client."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import shutil
+import signal
+import socket
+import tempfile
+from pathlib import Path
+from typing import Any, cast
+
+import psutil
+import zmq.asyncio
+from jupyter_client.asynchronous.client import AsyncKernelClient
+from jupyter_client.connect import KernelConnectionInfo
+
+from shoal.runtime.errors import KernelError
+from shoal.runtime.kernel import bridge, frames, processes
+from shoal.runtime.kernel.interface import BadVariable, CellResult, Dump, Handler, Seed
+from shoal.runtime.kernel.launch import KernelPlaces, start_keeper
+from shoal.runtime.packing import Packed, pack
+from shoal.runtime.tasks import Signal, cancel
+from shoal.runtime.text import one_line
+
+logger = logging.getLogger(__name__)
+
+START_SECONDS = 60.0
+RESTORE_SECONDS = 30.0
+"""For each variable."""
+DUMP_SECONDS = 90.0
+CLOSE_SECONDS = 10.0
+
+
+class IPythonKernel:
+    def __init__(self, places: KernelPlaces) -> None:
+        self.pid: int | None = None
+        self.death: str | None = None
+        self._places = places
+        self._folder: Path | None = None
+        self._started: float | None = None
+        self._lifeline: asyncio.StreamWriter | None = None
+        self._bridge: asyncio.StreamWriter | None = None
+        self._client: AsyncKernelClient | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._changed = Signal()
+        self._output: str | None = None
+        self._replied = False
+        self._restoring: str | None = None
+        self._reading = False
+        self._unrestored: dict[str, str] | None = None
+        self._dumped: dict[str, Any] | None = None
+
+    async def start(self, seed: Seed, handler: Handler) -> dict[str, str]:
+        self._seed, self._handler = seed, handler
+        try:
+            connection = await self._launch(seed)
+        except OSError as error:
+            raise KernelError(f"the kernel could not start: {error}") from None
+        await self._until_ready()
+        self._client = AsyncKernelClient(context=zmq.asyncio.Context.instance())
+        self._client.load_connection_info(cast(KernelConnectionInfo, connection))
+        self._tasks.append(asyncio.create_task(self._hear_replies(self._client)))
+        return self._unrestored or {}
+
+    async def _launch(self, seed: Seed) -> dict[str, Any]:
+        self._places.sockets.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder = Path(tempfile.mkdtemp(prefix="k", dir=self._places.sockets))
+        ports = {f"{name}_port": n for n, name in enumerate(("shell", "iopub", "stdin", "control", "hb"), 1)}
+        connection = {"transport": "ipc", "ip": str(self._folder / "z"), "key": secrets.token_hex(16), **ports}
+        spec = {
+            "connection": connection,
+            "folder": str(self._folder),
+            "scratch": str(self._places.scratch / seed.agent),
+            "path": seed.path,
+            "directory": seed.directory,
+            "environment": pack(seed.environment),
+            "output_limit": seed.output_limit,
+        }
+        lifeline = await start_keeper(self._places.template)
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(lifeline)
+            on_failure.enter_context(ours)
+            socket.send_fds(lifeline, [b"\0"], [theirs.fileno()])
+            on_failure.pop_all()
+        from_keeper, self._lifeline = await asyncio.open_unix_connection(sock=lifeline)
+        self._lifeline.write(frames.encode(spec))
+        self._tasks.append(asyncio.create_task(self._hear_keeper(from_keeper)))
+        calls, self._bridge = await asyncio.open_unix_connection(sock=ours, limit=2**22)
+        self._tasks.append(asyncio.create_task(bridge.serve(calls, self._bridge, self._serve)))
+        return connection
+
+    async def _until_ready(self) -> None:
+        while self._unrestored is None:
+            stage = (self._restoring, self._reading)
+            # The clock runs only on the kernel's own time, not while the store is read for it.
+            patience = None if self._reading else RESTORE_SECONDS if self._restoring else START_SECONDS
+            moved = await self._changed.until(
+                lambda: self.death or self._unrestored is not None or (self._restoring, self._reading) != stage,  # noqa: B023
+                patience,
+            )
+            if self.death or not moved:
+                logger.warning("a kernel did not start: %s", self._output)
+                last_words = one_line((self._output or "").strip().rpartition("\n")[2])
+                why = (
+                    f"{self.death}: {last_words}".removesuffix(": ") if self.death else f"it hung for {patience:.0f} s"
+                )
+                if self._restoring:
+                    raise BadVariable(self._restoring, f"loading it ended the kernel ({why})")
+                raise KernelError(f"the kernel could not start ({why})")
+
+    async def _serve(self, name: str, arguments: dict[str, Any]) -> Any:
+        try:
+            match name:
+                case "seed":
+                    return [self._seed.context, self._seed.variables, self._seed.surroundings]
+                case "variable":
+                    self._restoring, self._reading = arguments["variable"], True
+                    self._changed.notify()
+                    try:
+                        return Packed("bytes", await self._seed.read_variable(arguments["variable"]))
+                    finally:
+                        self._reading = False
+                case "ready":
+                    self._unrestored = arguments["unrestored"]
+                case "dumped":
+                    self._dumped = arguments
+                case _:
+                    return await self._handler(name, arguments)
+            return None
+        finally:
+            self._changed.notify()
+
+    async def _hear_keeper(self, reader: asyncio.StreamReader) -> None:
+        while frame := await frames.read(reader):
+            if "pid" in frame:
+                self.pid = frame["pid"]
+                with contextlib.suppress(psutil.Error):
+                    self._started = psutil.Process(self.pid).create_time()
+                continue
+            self._output = (self._output or "") + frame["output"]
+            if "status" in frame:
+                self.death = _describe_exit(frame["status"])
+                break
+            self._changed.notify()
+        else:
+            if self.pid and self._started:
+                processes.end_session(self.pid, self._started)
+            self.death = "the process that kept it was killed"
+        self._changed.notify()
+
+    async def _hear_replies(self, client: AsyncKernelClient) -> None:
+        while True:
+            await client.get_shell_msg()
+            self._order("take output")
+            self._replied = True
+
+    def _order(self, do: str) -> None:
+        if self._lifeline and not self.death and not self._lifeline.is_closing():
+            with contextlib.suppress(RuntimeError):  # it has been told to end already
+                self._lifeline.write(frames.encode({"do": do}))
+
+    async def execute(self, code: str) -> CellResult:
+        assert self._client is not None
+        self._replied, self._output = False, None
+        if not self.death:
+            self._client.execute(code, allow_stdin=False, stop_on_error=False)
+        await self._changed.until(lambda: self.death or (self._replied and self._output is not None))
+        return CellResult(self._output or "", self.death)
+
+    def interrupt(self) -> None:
+        self._order("interrupt")
+
+    async def until_dead(self) -> None:
+        await self._changed.until(lambda: self.death)
+
+    async def dump(self, known: dict[str, str]) -> Dump:
+        assert self._bridge is not None and self._folder is not None
+        self._dumped, folder = None, self._folder
+        if not self.death:
+            self._bridge.write(frames.encode({"dump": list(known.values())}))
+        await self._changed.until(lambda: self.death or self._dumped, DUMP_SECONDS)
+        dumped: dict[str, Any] = self._dumped or {"error": self.death or "the kernel did not answer"}
+        if "error" in dumped:
+            raise KernelError(dumped["error"])
+
+        def take(digest: str) -> bytes:
+            try:
+                data = (folder / digest).read_bytes()
+                (folder / digest).unlink()
+            except OSError as error:
+                raise KernelError(str(error)) from None
+            return data
+
+        small: dict[str, Packed] = dict(dumped["small"])
+
+        async def read(digest: str) -> bytes:
+            return small[digest].data if digest in small else await asyncio.to_thread(take, digest)
+
+        return Dump(dict(dumped["digests"]), dict(dumped["skipped"]), dumped["surroundings"], read)
+
+    async def close(self) -> None:
+        if self._lifeline:
+            with contextlib.suppress(OSError):
+                self._lifeline.write_eof()
+            await self._changed.until(lambda: self.death, CLOSE_SECONDS)
+            self._lifeline.close()
+        self.death = self.death or "it was killed"
+        self._changed.notify()
+        await cancel(*self._tasks)
+        if self._client:
+            self._client.shell_channel.stop()
+        if self._bridge:
+            self._bridge.close()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    hint = ", which often means that memory ran out" if -status == signal.SIGKILL else ""
+    return f"signal {-status}, {signal.strsignal(-status)}{hint}"
