@@ -1,0 +1,64 @@
+"""The Ray actor that holds one loaded agent at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from typing import Any, cast
+
+from shoal.actors import calls, node
+from shoal.runtime.agent.host import Host
+from shoal.runtime.agent.session import Session, Surroundings
+from shoal.runtime.contracts import Lease, Pulse
+from shoal.runtime.errors import Unreachable
+from shoal.runtime.kernel.ipython import IPythonKernel
+from shoal.runtime.models.http import HttpModel
+from shoal.runtime.storage.store import open_store
+from shoal.runtime.swarm.agent_desk import AgentDesk
+
+SUPERVISOR_PATIENCE_SECONDS = 300.0
+CHECK_IN_SECONDS = 60.0
+
+
+class Agent:
+    def __init__(self, supervisor: Any, store_url: str) -> None:
+        node.log_to(node.this_node().log)
+        self._store_url = store_url
+        self._supervisor = cast(AgentDesk, calls.Insistent(supervisor, "agents", SUPERVISOR_PATIENCE_SECONDS))
+        self._host = Host(self._be_agent)
+        self._checking_in: asyncio.Task[None] | None = None
+
+    async def call(self, name: str, *arguments: Any) -> Any:
+        self._checking_in = self._checking_in or asyncio.create_task(self._exit_if_forsaken())
+        return await calls.answer(getattr(self, f"_{name}")(*arguments))
+
+    async def _adopt(self, generation: int) -> Any:
+        return os.getpid(), await self._host.adopt(generation)
+
+    async def _run(self, lease: Lease) -> Pulse:
+        return await self._host.run(lease)
+
+    async def _join(self, ticket: Any) -> Pulse:
+        return await self._host.join(ticket)
+
+    async def _be_agent(self, lease: Lease) -> Pulse:
+        """All that belongs to the agent is made here, so that the next one inherits nothing."""
+        places = node.this_node().kernel_places
+        model = HttpModel(lease.credentials.keys, lease.credentials.environment)
+        world = Surroundings(
+            open_store(self._store_url), model, lambda: IPythonKernel(places), self._supervisor, time.time
+        )
+        try:
+            return await Session(lease, world).run()
+        finally:
+            await model.close()
+
+    async def _exit_if_forsaken(self) -> None:
+        """Ray keeps a detached actor for ever."""
+        try:
+            while True:
+                await asyncio.sleep(CHECK_IN_SECONDS)
+                await self._supervisor.check_in()
+        except Unreachable:
+            os._exit(1)

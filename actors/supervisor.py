@@ -1,0 +1,53 @@
+"""The Ray actor that holds the supervisor. Ray restarts it empty, and the gateway starts it again."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import time
+from typing import Any
+
+from shoal.actors import calls, node
+from shoal.actors.fleet import RayFleet
+from shoal.runtime.contracts import Mandate
+from shoal.runtime.errors import Unreachable
+from shoal.runtime.storage.store import open_store
+from shoal.runtime.swarm import supervisor as rules
+from shoal.runtime.tasks import Signal
+
+logger = logging.getLogger(__name__)
+
+START_WAIT_SECONDS = 10.0
+
+
+class Supervisor:
+    def __init__(self, store_url: str) -> None:
+        node.log_to(node.this_node().log)
+        self._store_url = store_url
+        self._starting: asyncio.Task[rules.Supervisor] | None = None
+        self._supervisor: rules.Supervisor | None = None
+        self._started = Signal()
+
+    async def call(self, name: str, *arguments: Any) -> Any:
+        return await calls.answer(self._dispatch(name, arguments))
+
+    async def _dispatch(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name == "start":
+            return await self._start(*arguments)
+        if not await self._started.until(lambda: self._supervisor, START_WAIT_SECONDS):
+            raise Unreachable("it is still reading the store")
+        assert self._supervisor is not None
+        if name == "serve":
+            logger.error("the supervisor is restarting", exc_info=await self._supervisor.failure())
+            os._exit(1)
+        desk, _, method = name.partition(".")
+        return await getattr(getattr(self._supervisor, desk), method)(*arguments)
+
+    async def _start(self, mandate: Mandate) -> int:
+        if self._starting is None or (self._starting.done() and self._supervisor is None):
+            start = rules.Supervisor.start(open_store(self._store_url), RayFleet(self._store_url), time.time, mandate)
+            self._starting = asyncio.create_task(start)
+        self._supervisor = await self._starting
+        self._started.notify()
+        return os.getpid()

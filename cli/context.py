@@ -1,0 +1,121 @@
+"""Reading what becomes the root's `context`: a file, a folder or standard input."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import stat
+import subprocess
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from shoal.cli.terminal import note
+from shoal.runtime.errors import UsageError
+from shoal.runtime.text import clean, counted, decode
+
+MAX_CONTEXT_BYTES = 256 * 2**20
+MAX_FILES = 200_000
+QUIET_SECONDS = 1.0
+GIT_SECONDS = 60
+_NEVER_READ = frozenset({".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv"})
+
+Context = tuple[str, bytes]
+"""A value's kind and bytes."""
+
+
+def read_context(path: Path | None, use_stdin: bool) -> Context | None:
+    if path is None or str(path) == "-":
+        return _from_stdin() if path or (use_stdin and _stdin_has_input()) else None
+    try:
+        if path.is_dir():
+            return _from_folder(path)
+        with path.open("rb") as file:
+            return _as_value(_read_bounded(file, str(path)))
+    except OSError as error:
+        raise UsageError(f"cannot read --context {error.filename or path} ({error.strerror}); check the path") from None
+
+
+def _as_value(data: bytes) -> Context:
+    text = decode(data)
+    return ("bytes", data) if text is None else ("text", text.encode(errors="replace"))
+
+
+def _read_bounded(stream: BinaryIO, name: str) -> bytes:
+    data = stream.read(MAX_CONTEXT_BYTES + 1)
+    if len(data) > MAX_CONTEXT_BYTES:
+        raise _too_large(name)
+    return data
+
+
+def _too_large(name: str) -> UsageError:
+    return UsageError(f"{name} is over {MAX_CONTEXT_BYTES >> 20} MB; name its path in the prompt instead")
+
+
+def _stdin_has_input() -> bool:
+    return sys.stdin is not None and not stat.S_ISCHR(os.fstat(0).st_mode)
+
+
+def _from_stdin() -> Context | None:
+    data, told = bytearray(), False
+    while True:
+        if not told and not select.select([0], [], [], QUIET_SECONDS)[0]:
+            note("reading standard input until it ends; --no-stdin turns this off")
+            told = True
+        if not (chunk := os.read(0, 2**20)):
+            return _as_value(bytes(data)) if data else None
+        data += chunk
+        if len(data) > MAX_CONTEXT_BYTES:
+            raise _too_large("standard input")
+
+
+def _from_folder(folder: Path) -> Context:
+    """A dict of each text file's text, by its path within the folder."""
+    texts: dict[str, str] = {}
+    left_out: list[str] = []
+    size = 0
+    for name in _file_names(folder):
+        try:
+            text = _text_of(folder / name)
+        except OSError:
+            text = None
+        if text is None:
+            left_out.append(name)
+        elif (size := size + len(text)) > MAX_CONTEXT_BYTES:
+            raise _too_large(str(folder))
+        else:
+            texts[clean(name)] = text
+    if left_out:
+        note(f"left out of the context, as not readable text: {counted(len(left_out), 'file')}, such as {left_out[0]}")
+    if not texts:
+        raise UsageError(f"--context {folder} holds no text files; check the path")
+    return "json", json.dumps(texts, ensure_ascii=False).encode(errors="replace")
+
+
+def _text_of(file: Path) -> str | None:
+    if not stat.S_ISREG(file.lstat().st_mode):  # a link may lead out of the folder, and a pipe may never end
+        return None
+    with file.open("rb") as stream:
+        if decode(stream.read(8192)) is None:
+            return None
+        stream.seek(0)
+        return decode(_read_bounded(stream, str(file)))
+
+
+def _file_names(folder: Path) -> list[str]:
+    """What git does not ignore, or without git, all but the usual heaps of others' files."""
+    try:
+        command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        listed = subprocess.run(command, cwd=folder, capture_output=True, timeout=GIT_SECONDS, check=True).stdout
+        names = [os.fsdecode(name) for name in listed.split(b"\0") if name]
+    except (OSError, subprocess.SubprocessError):
+        names = []
+    for parent, folders, files in os.walk(folder) if not names else ():
+        folders[:] = [name for name in folders if name not in _NEVER_READ]
+        names += [os.path.relpath(os.path.join(parent, name), folder) for name in files]
+        if len(names) > MAX_FILES:
+            break
+    if len(names) > MAX_FILES:
+        raise UsageError(f"{folder} has over {MAX_FILES:,} files; name its path in the prompt instead")
+    return sorted(set(names))

@@ -1,0 +1,52 @@
+"""The `shoal` command: its list of subcommands, and the one place where errors become exit codes."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+import shoal
+from shoal.cli import daemon_commands, history_commands, swarm_commands
+from shoal.cli.terminal import complain
+from shoal.runtime.errors import ShoalError, describe
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(shoal.__version__, prog_name="shoal")
+def cli() -> None:
+    """Run swarms of AI agents. Try `shoal demo`, which needs no key."""
+
+
+for module in (swarm_commands, history_commands, daemon_commands):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            cli.add_command(command)
+
+
+def main() -> None:
+    sys.exit(_run())
+
+
+def _run() -> int:
+    try:
+        code = cli.main(prog_name="shoal", standalone_mode=False)
+        sys.stdout.flush()
+        return code if isinstance(code, int) else 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 0
+    except click.UsageError as error:
+        complain(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'shoal'} --help`.")
+        return 2
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 1
+    except Exception as error:
+        complain(describe(error))
+        return error.exit_code if isinstance(error, ShoalError) else 1

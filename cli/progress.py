@@ -1,0 +1,101 @@
+"""Showing a swarm at work: one live line on a terminal, plain lines in a pipe, or JSON."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import Any, Protocol
+
+from shoal.cli.terminal import note, say_json
+from shoal.runtime.text import inert, one_line
+
+Json = dict[str, Any]
+
+PLAIN_INTERVAL_SECONDS = 2.0
+
+
+def summary(progress: Json) -> str:
+    counts, usage = progress["agents"], progress["usage"]
+    shown = ["done", "running", "queued"] + [name for name in ("waiting", "failed", "stopped") if counts[name]]
+    agents = ", ".join(f"{counts[name]:,} {name}" for name in shown)
+    line = f"{progress['path']}: {agents}; {usage['input_tokens'] + usage['output_tokens']:,} tokens"
+    return f"{line}; {progress['trouble']}" if progress["trouble"] else line
+
+
+def _step_line(event: Json) -> str | None:
+    if event["kind"] == "replied" and event["calls"]:
+        return f"step {event['step']}: {one_line(event['text'], 100)}"
+    return "summarised the conversation so far" if event["kind"] == "compacted" else None
+
+
+class Display(Protocol):
+    def show(self, item: Json) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class JsonDisplay:
+    def __init__(self) -> None:
+        self._last: Json | None = None
+
+    def show(self, item: Json) -> None:
+        if item["kind"] == "progress":
+            item = {name: item[name] for name in ("kind", "agent", "path", "agents", "usage", "trouble")}
+            if item == self._last:
+                return
+            self._last = item
+        say_json(item)
+
+    def close(self) -> None:
+        pass
+
+
+class PlainDisplay:
+    def __init__(self) -> None:
+        self._last = ""
+        self._shown_at = time.monotonic()
+
+    def show(self, item: Json) -> None:
+        if item["kind"] != "progress":
+            if step := _step_line(item):
+                note(step)
+            return
+        succeeded = item["result"] and item["result"]["outcome"] == "done"
+        due = not item["settled"] and time.monotonic() - self._shown_at >= PLAIN_INTERVAL_SECONDS
+        if (succeeded or due) and (line := summary(item)) != self._last:
+            note(line)
+            self._last, self._shown_at = line, time.monotonic()
+
+    def close(self) -> None:
+        pass
+
+
+class LiveDisplay:
+    def __init__(self) -> None:
+        from rich.console import Console
+
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._status = self._console.status("starting")
+        self._status.start()
+        self._final: str | None = None
+
+    def show(self, item: Json) -> None:
+        from rich.text import Text
+
+        if item["kind"] == "progress":
+            self._status.update(Text(inert(summary(item))))
+            self._final = summary(item) if item["settled"] else None
+        elif line := _step_line(item):
+            self._console.print(inert(line), style="dim", no_wrap=True, overflow="ellipsis")
+
+    def close(self) -> None:
+        self._status.stop()
+        if self._final:
+            self._console.print(inert(self._final), style="dim")
+
+
+def choose_display(as_json: bool) -> Display:
+    if as_json:
+        return JsonDisplay()
+    return LiveDisplay() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else PlainDisplay()

@@ -1,0 +1,33 @@
+"""Starting a swarm from a command."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from shoal.cli.context import Context
+from shoal.cli.session import new_id
+from shoal.cli.waiting import start_and_wait
+from shoal.cluster.client import Client, Json
+from shoal.runtime.agent.prompt import project_instructions
+from shoal.runtime.errors import UsageError
+from shoal.runtime.text import clean
+
+
+def run_swarm(
+    client: Client, prompt: str, name: str | None, context: Context | None, detach: bool, as_json: bool
+) -> int:
+    directory = str(client.directory)
+    if clean(directory) != directory:
+        raise UsageError(f"the name of the directory {directory!r} is not UTF-8; rename it")
+    swarm: Json = {
+        "id": new_id(),
+        "name": name and clean(name),
+        "prompt": prompt,
+        "directory": directory,
+        "instructions": project_instructions(client.directory),
+        "settings": dataclasses.asdict(client.settings),
+        "caller": client.caller,
+    }
+    if context:
+        swarm["context"] = client.request("PUT", "values", context[1], swarm=swarm["id"], kind=context[0])
+    return start_and_wait(client, lambda: client.request("POST", "swarms", swarm), detach, as_json)

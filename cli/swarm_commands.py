@@ -1,0 +1,134 @@
+"""Starting, following, steering and stopping swarms."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from shoal.cli.context import read_context
+from shoal.cli.session import checked_text, new_id, open_client
+from shoal.cli.starting import run_swarm
+from shoal.cli.terminal import note, say, say_json, table
+from shoal.cli.waiting import start_and_wait, wait_for
+from shoal.runtime import settings
+from shoal.runtime.text import counted, one_line
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+detach_option = click.option("--detach", is_flag=True, help="Print the swarm's name and return at once.")
+name_option = click.option("--name", help="The swarm's name, and so its root agent's path.")
+
+
+def limit_options(command: F) -> F:
+    for flag, about in (
+        ("--max-steps", "Steps for one assignment (500)."),
+        ("--max-depth", "Levels of children below the root (3)."),
+        ("--max-agents", "Agents in the whole swarm (2,000)."),
+    ):
+        command = click.option(flag, metavar="N", help=about)(command)
+    return command
+
+
+@click.command()
+@click.argument("prompt")
+@name_option
+@click.option(
+    "--context", type=click.Path(path_type=Path, readable=False), help="A file or folder for the variable `context`."
+)
+@click.option("--no-stdin", is_flag=True, help="Do not read piped input into `context`.")
+@click.option("--model", metavar="PROVIDER/NAME", help="The model.")
+@click.option("--effort", metavar="LEVEL", help="Reasoning effort, such as low or high.")
+@limit_options
+@detach_option
+@json_option
+def run(
+    prompt: str, name: str | None, context: Path | None, no_stdin: bool, detach: bool, as_json: bool, **flags: object
+) -> int:
+    """Run a swarm until it settles, and print its result.
+
+    Ctrl+C stops the swarm. If this command is killed or its terminal closes, the swarm goes on.
+    """
+    client = open_client(**flags)
+    client.settings = settings.with_model(client.settings, client.caller["keys"])
+    prompt = checked_text(prompt, "prompt")
+    return run_swarm(client, prompt, name, read_context(context, not no_stdin), detach, as_json)
+
+
+@click.command()
+@click.argument("path", default=".", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@json_option
+def demo(path: Path, as_json: bool) -> int:
+    """Survey the files under PATH with a real swarm and a scripted model. Needs no key."""
+    from shoal.cli.demo.run import run_demo
+
+    return run_demo(path, as_json)
+
+
+@click.command()
+@click.argument("agent")
+@json_option
+def wait(agent: str, as_json: bool) -> int:
+    """Print an agent's result once it has settled."""
+    return wait_for(open_client(), {"id": agent}, as_json)
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("text")
+@click.option("--wait", "waits", is_flag=True, help="Print the result once the agent has settled.")
+@json_option
+def send(agent: str, text: str, waits: bool, as_json: bool) -> int:
+    """Steer a working agent, or give a finished one its next assignment."""
+    client = open_client()
+    message = {"request": new_id(), "text": checked_text(text, "message"), "caller": client.caller}
+    receiver = client.request("POST", "agent/messages", message, agent=agent)
+    if waits:
+        return wait_for(client, receiver, as_json)
+    if as_json:
+        say_json({"kind": "sent", "agent": receiver["id"], "path": receiver["path"]})
+    return 0
+
+
+@click.command()
+@click.argument("agent")
+def stop(agent: str) -> None:
+    """Stop an agent and its descendants, keeping their work."""
+    client = open_client()
+    client.resumes = False  # not before the one that is to stop has been stopped
+    stopped = client.request("POST", "agent/stop", agent=agent)
+    path = stopped["path"]
+    going_on = f"stopped {counted(stopped['stopped'], 'agent')}. Go on with: shoal resume {shlex.quote(path)}"
+    note(going_on if stopped["stopped"] else f"{path} had no assignment under way")
+    open_client().connect()
+
+
+@click.command()
+@click.argument("agent")
+@limit_options
+@detach_option
+@json_option
+def resume(agent: str, detach: bool, as_json: bool, **flags: object) -> int:
+    """Go on after a stop or a failure, or change a swarm's limits, and print the result."""
+    client = open_client(**flags)
+    limits = {name: getattr(client.settings, name) for name, value in flags.items() if value is not None}
+    body = {"limits": limits, "caller": client.caller}
+    return start_and_wait(client, lambda: client.request("POST", "agent/resume", body, agent=agent), detach, as_json)
+
+
+@click.command()
+@json_option
+def ls(as_json: bool) -> None:
+    """List every agent."""
+    agents = open_client().request("GET", "agents")
+    if as_json:
+        say_json(agents)
+    elif agents:
+        rows = [[a["path"], a["state"], a["outcome"] or "", a["id"], one_line(a["reason"] or "", 160)] for a in agents]
+        say(table([["PATH", "STATE", "OUTCOME", "ID", "REASON"], *rows]))
+    else:
+        note("there are no agents yet; try `shoal demo`")

@@ -1,0 +1,42 @@
+"""Writing to the user. Text from models and files is shown, never obeyed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+
+from shoal.runtime.text import inert
+
+
+def say(text: str) -> None:
+    """To standard output."""
+    sys.stdout.buffer.write(inert(text).encode(errors="backslashreplace") + b"\n")
+    sys.stdout.flush()
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def note(text: str) -> None:
+    """To standard error, whose reader may have gone without the work being any less wanted."""
+    with contextlib.suppress(OSError):
+        print(inert(text), file=sys.stderr, flush=True)
+
+
+def complain(text: str) -> None:
+    note(f"shoal: {' '.join(text.splitlines())}")
+
+
+def give(data: bytes, is_text: bool) -> None:
+    """A result: exactly as it is for a program, and made harmless for a terminal."""
+    if sys.stdout.isatty():
+        say(data.decode(errors="replace").removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(data + b"\n" if is_text and not data.endswith(b"\n") else data)
+
+
+def table(rows: list[list[str]]) -> str:
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

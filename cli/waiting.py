@@ -1,0 +1,104 @@
+"""Following an agent until it settles, and handing over its result."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import shlex
+import signal
+from collections.abc import Callable, Iterator
+
+import click
+
+from shoal.cli.progress import choose_display
+from shoal.cli.terminal import complain, give, note, say_json
+from shoal.cluster.client import Client, Json
+
+
+def wait_for(client: Client, agent: Json, as_json: bool) -> int:
+    """Returns the exit code. `agent` has an id, and may have an assignment and an offset to start from."""
+    query = {"agent": agent["id"], "assignment": agent.get("assignment") or None, "offset": agent.get("offset")}
+    progress: Json = {}
+    with contextlib.closing(choose_display(as_json)) as display:
+        for item in client.stream("agent/watch", lambda: query):
+            if item["kind"] == "progress":
+                progress = item
+                query.update(agent=item["agent"], assignment=item["assignment"] or None)
+            else:
+                query["offset"] = item["offset"] + 1
+            display.show(item)
+    return _conclude(client, progress, as_json)
+
+
+def _conclude(client: Client, progress: Json, as_json: bool) -> int:
+    path = progress["path"]
+    result = progress["result"] or {"outcome": "failed", "reason": "it has no result; `shoal send` gives it a task"}
+    if progress["paused"]:
+        result = {"outcome": "paused", "reason": progress["paused"], "at_limit": True}
+    value = result.get("value")
+    data = _fetch(client, value) if value else b""
+    if as_json:
+        outcome = {"outcome": result["outcome"], "reason": result["reason"], "value": value and _as_json(value, data)}
+        say_json({"kind": "result", "agent": progress["agent"], "path": path, **outcome})
+    elif value:
+        give(data, is_text=value["kind"] != "bytes")
+    if result["outcome"] == "done":
+        return 0
+    if result["outcome"] == "stopped":
+        complain(f"{path} was {result['reason'].removeprefix('was ')}; go on with: shoal resume {shlex.quote(path)}")
+    else:
+        complain(f"{path} {'is paused' if progress['paused'] else 'failed'}: {result['reason']}")
+    return 3 if result.get("at_limit") else 1
+
+
+def _fetch(client: Client, value: Json) -> bytes:
+    if value["blob"]:
+        data: bytes = client.request("GET", "values", blob=value["blob"])
+        return data
+    return base64.b64decode(value["inline"]) if value["kind"] == "bytes" else str(value["inline"]).encode()
+
+
+def _as_json(value: Json, data: bytes) -> object:
+    if value["kind"] == "bytes":
+        return {"$bytes": base64.b64encode(data).decode()}
+    return data.decode() if value["kind"] == "text" else json.loads(data)
+
+
+def start_and_wait(client: Client, start: Callable[[], Json], detach: bool, as_json: bool) -> int:
+    """For a command that sets work going, in which Ctrl+C stops that work."""
+    client.connect()
+    agent = None
+    try:
+        with _interrupt_put_off():  # or it could start just after we had found nothing to stop
+            agent = start()
+        if not detach:
+            return wait_for(client, agent, as_json)
+    except KeyboardInterrupt:
+        if agent:
+            client.request("POST", "agent/stop", agent=agent["id"])
+            note(f"\nstopped {agent['path']}; its work is kept. Go on with: shoal resume {shlex.quote(agent['path'])}")
+        raise click.Abort from None
+    if as_json:
+        say_json({"kind": "started", "agent": agent["id"], "path": agent["path"]})
+    else:
+        give(agent["path"].encode(), is_text=True)
+    return 0
+
+
+@contextlib.contextmanager
+def _interrupt_put_off() -> Iterator[None]:
+    """The first Ctrl+C takes effect at the end. A second does at once."""
+    pressed = []
+
+    def put_off(*_: object) -> None:
+        pressed.append(True)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, put_off)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if pressed:
+        raise KeyboardInterrupt

@@ -1,0 +1,1 @@
+"""The daemon: its Ray node, its gateway and the gateway's client."""

@@ -1,0 +1,70 @@
+"""The bodies of requests to the gateway. A client chooses ids, so that it can repeat a request after a crash."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from shoal.runtime.frozen import Frozen
+from shoal.runtime.settings import Settings
+from shoal.runtime.text import MAX_MESSAGE_CHARACTERS
+from shoal.runtime.values import Value
+
+SWARM_ID = r"[0-9a-f]{10}"
+
+SwarmId = Annotated[str, Field(pattern=f"^{SWARM_ID}$")]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_MESSAGE_CHARACTERS)]
+Step = Annotated[int, Field(ge=0)]
+
+
+class Caller(Frozen):
+    keys: dict[str, str] = Field(repr=False)
+    environment: dict[str, str] = Field(repr=False)
+
+
+class Hello(Frozen):
+    version: str
+    store: str | None = None
+    max_running: int | None = None
+    caller: Caller | None = None
+
+
+class NewSwarm(Frozen):
+    id: SwarmId
+    name: str | None = None
+    prompt: Text
+    context: Value | None = None
+    directory: str
+    instructions: str = ""
+    settings: Settings
+    caller: Caller
+
+
+class Send(Frozen):
+    request: str
+    text: Text
+    caller: Caller
+
+
+class Resume(Frozen):
+    limits: dict[Literal["max_agents", "max_depth", "max_steps"], int] = {}
+    caller: Caller
+
+
+class Fork(Frozen):
+    id: SwarmId
+    name: str | None = None
+    step: Step | None = None
+    prompt: Text | None = None
+    caller: Caller
+
+
+class Rewind(Frozen):
+    request: str
+    step: Step
+    caller: Caller
+
+
+class Collect(Frozen):
+    older_than: float | None = None

@@ -1,0 +1,141 @@
+"""The gateway's client. It is on http.client because httpx alone would double a command's start-up time."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import socket
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import shoal
+from shoal.cluster import launch
+from shoal.runtime import environment
+from shoal.runtime.errors import ShoalError, Unreachable, from_wire
+from shoal.runtime.home import Home
+from shoal.runtime.models.hosts import find_keys
+from shoal.runtime.settings import Settings
+
+Json = dict[str, Any]
+
+SILENCE_SECONDS = 600.0
+MAX_RECONNECTS = 20
+RECONNECT_PAUSE_SECONDS = 0.2
+_LOST = (OSError, http.client.HTTPException)
+
+
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path: Path) -> None:
+        super().__init__("shoal")
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(SILENCE_SECONDS)
+        self.sock.connect(str(self._path))
+
+
+class Client:
+    """Starts the daemon when it is needed, and again if it dies. Every request is safe to repeat."""
+
+    def __init__(self, home: Home, settings: Settings, directory: Path, notify: Callable[[str], None]) -> None:
+        self.home = home
+        self.settings = settings
+        self.directory = directory
+        variables = environment.users_own(directory)
+        self.caller = {"keys": find_keys(variables, settings.base_url), "environment": variables}
+        self.resumes = True
+        """Whether to lend this command's credentials to swarms that are waiting for some."""
+        self._notify = notify
+        self._greeted = False
+
+    def connect(self) -> None:
+        for _ in self._attempts():
+            with self._riding_through():
+                self._greet()
+                break
+
+    def _greet(self) -> None:
+        if self._greeted:
+            return
+        launch.ensure_daemon(self.home, self.settings)
+        hello = {"version": shoal.__version__, "store": self.settings.store, "max_running": self.settings.max_running}
+        answer = self.request_once("POST", "hello", hello | {"caller": self.caller if self.resumes else None})
+        if answer["resumed"]:
+            self._notify(f"resumed {', '.join(answer['resumed'])}")
+        self._greeted = True
+
+    def request(self, method: str, route: str, body: Json | bytes | None = None, **query: object) -> Any:
+        for _ in self._attempts():
+            with self._riding_through():
+                self._greet()
+                return self.request_once(method, route, body, **query)
+        raise AssertionError("unreachable")
+
+    def request_once(self, method: str, route: str, body: Json | bytes | None = None, **query: object) -> Any:
+        """Raises Unreachable instead of starting a daemon."""
+        with self._open(method, route, body, query) as response:
+            data = response.read()
+            return json.loads(data) if "json" in response.getheader("content-type", "") else data
+
+    def stream(self, route: str, query: Callable[[], dict[str, object]]) -> Iterator[Json]:
+        """A route's events. After a break, `query` says where to go on from."""
+        attempts = self._attempts()
+        while next(attempts):
+            with self._riding_through():
+                self._greet()
+                for item in self._events(route, query()):
+                    attempts = self._attempts()  # only failures in a row count
+                    yield item
+                return
+
+    def _events(self, route: str, query: dict[str, object]) -> Iterator[Json]:
+        with self._open("GET", route, None, query) as response:
+            for line in response:
+                if line.startswith(b"data: ") and line.endswith(b"\n"):
+                    item = json.loads(line[6:])
+                    if item["kind"] == "end":
+                        return
+                    if item["kind"] == "error":
+                        raise from_wire(item)
+                    yield item
+        raise Unreachable("the stream was cut off")
+
+    def _attempts(self) -> Iterator[bool]:
+        yield from [True] * MAX_RECONNECTS
+        raise ShoalError(f"the daemon keeps dying; see {self.home.log}")
+
+    @contextlib.contextmanager
+    def _riding_through(self) -> Iterator[None]:
+        try:
+            yield
+        except Unreachable:
+            self._greeted = False
+            time.sleep(RECONNECT_PAUSE_SECONDS)
+
+    @contextlib.contextmanager
+    def _open(
+        self, method: str, route: str, body: Json | bytes | None, query: dict[str, object]
+    ) -> Iterator[http.client.HTTPResponse]:
+        given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
+        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        with contextlib.closing(_UnixConnection(self.home.socket)) as connection:
+            try:
+                connection.request(method, f"/v1/{route}?{given}", data)
+                response = connection.getresponse()
+                if response.status != 200:
+                    raise _refusal(response)
+                yield response
+            except _LOST as error:
+                raise Unreachable(f"lost the daemon: {error}") from None
+
+
+def _refusal(response: http.client.HTTPResponse) -> ShoalError:
+    try:
+        return from_wire(json.loads(response.read())["error"])
+    except (ValueError, KeyError):
+        return ShoalError(f"the daemon answered {response.status} {response.reason}; run `shoal down` and try again")

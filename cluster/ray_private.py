@@ -1,0 +1,125 @@
+"""Every use of Ray's private API. It is written against the one release that pyproject.toml allows.
+
+`ray.init()` would start an API server that probes cloud metadata addresses even with statistics off,
+and four more processes that Shoal has no use for. So the node is put together here instead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ray import _raylet
+from ray._private import node, parameter, services
+
+from shoal.runtime import templates
+from shoal.runtime.kernel import processes
+
+OBJECT_STORE_BYTES = 200 * 2**20
+STAND_IN = Path(__file__).with_name("stand_in.py")
+_UNUSED_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
+
+SYSTEM_CONFIG: dict[str, Any] = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "event_stats": False,
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+    "memory_monitor_refresh_ms": 0,  # it would kill actors for memory that their kernels hold
+}
+
+
+class LeanNode(node.Node):
+    """A GCS and a raylet, and nothing else."""
+
+    def __init__(self, params: parameter.RayParams, worker_template: Path | None) -> None:
+        self._worker_template = worker_template
+        super().__init__(params, head=True, shutdown_at_exit=False, spawn_reaper=True)
+
+    def start_api_server(self, **_: Any) -> None:
+        pass
+
+    def start_raylet(self, *arguments: Any, **options: Any) -> None:
+        for name in _UNUSED_PORTS:  # the raylet waits for its agents to name their ports
+            _raylet.persist_port(self.get_session_dir_path(), self.node_id, name, -1)  # type: ignore[attr-defined]
+        with self._own_commands():
+            super().start_raylet(*arguments, **options)
+
+    @contextlib.contextmanager
+    def _own_commands(self) -> Iterator[None]:
+        start_process = services.start_ray_process
+
+        def start_changed(command: list[str], *arguments: Any, **options: Any) -> Any:
+            return start_process(rewrite_raylet_command(command, self._worker_template), *arguments, **options)
+
+        services.start_ray_process = start_changed
+        try:
+            yield
+        finally:
+            services.start_ray_process = start_process
+
+    @property
+    def processes(self) -> list[subprocess.Popen[bytes]]:
+        return [info.process for infos in self.all_processes.values() for info in infos]
+
+
+def rewrite_raylet_command(command: list[str], worker_template: Path | None) -> list[str]:
+    flags = dict(part.partition("=")[::2] for part in command[1:])
+    stand_in = [sys.executable, "-I", "-S", str(STAND_IN)]
+    idle = subprocess.list2cmdline([*stand_in, "idle"])
+    changes = {
+        "--dashboard_agent_command": idle,
+        "--runtime_env_agent_command": idle,
+        "--num_prestart_python_workers": "0",
+    }
+    if worker_template:
+        worker_flags = flags["--python_worker_command"].partition(" --node-ip-address")
+        launcher = subprocess.list2cmdline([*stand_in, "worker", str(worker_template)])
+        changes["--python_worker_command"] = launcher + "".join(worker_flags[1:])
+    if missing := changes.keys() - flags.keys():
+        raise RuntimeError(f"this Ray starts its raylet without {sorted(missing)}")
+    return [f"{name}={changes[name]}" if (name := part.partition("=")[0]) in changes else part for part in command]
+
+
+def start_head(address: str, folder: Path, worker_template: Path | None) -> LeanNode:
+    """Call from the main thread: on Linux, Ray's processes die with the thread that started them."""
+    params = parameter.RayParams(
+        node_ip_address=address,
+        temp_dir=str(folder),
+        no_monitor=True,
+        include_log_monitor=False,  # type: ignore[arg-type]
+        include_dashboard=False,
+        object_store_memory=OBJECT_STORE_BYTES,
+        resources={"TPU": 0},  # detecting them asks a metadata address
+        _system_config=dict(SYSTEM_CONFIG),
+    )
+    return LeanNode(params, worker_template)
+
+
+def preload_worker() -> None:
+    import ray._private.workers.default_worker  # noqa: F401
+
+
+def become_worker(launcher: socket.socket) -> None:
+    """In a forked template: take the place of the process that the raylet started."""
+    from ray._private.workers import default_worker
+
+    processes.die_with_parent()
+    first, descriptors, _, _ = socket.recv_fds(launcher, 2**16, 3)
+    with launcher, launcher.makefile("rb") as rest:
+        arguments, environment = json.loads(first + rest.read())
+    for number, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.environ.clear()
+    os.environ.update(environment)
+    flags = [flag for flag in arguments if not flag.startswith(("--language", "--serialized-runtime-env-context"))]
+    _, worker = default_worker.initialize_default_worker(flags)
+    templates.run_and_exit(worker.main_loop)

@@ -1,0 +1,32 @@
+"""What the raylet runs in place of Ray's own Python programs. It starts in milliseconds, so it imports nothing of ours.
+
+`idle` replaces an agent process that the raylet insists on. `worker SOCKET ...` asks the template for a worker.
+"""
+
+import os
+import sys
+
+
+def idle() -> None:
+    import time
+
+    raylet = os.getppid()
+    while os.getppid() == raylet:
+        time.sleep(1)
+
+
+def worker(template: str, arguments: list[str]) -> None:
+    import json
+    import socket
+
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(template)
+        socket.send_fds(connection, [b" "], [0, 1, 2])
+        connection.sendall(json.dumps([arguments, dict(os.environ)]).encode())
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "idle":
+        idle()
+    else:
+        worker(sys.argv[2], sys.argv[3:])

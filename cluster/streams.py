@@ -1,0 +1,120 @@
+"""The gateway's server-sent event streams. They read the store, so a slow client never slows an agent."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from shoal.cluster.steward import Steward
+from shoal.runtime.agent import events
+from shoal.runtime.agent.events import AgentEvent
+from shoal.runtime.agent.history import OwnEvents
+from shoal.runtime.agent.replay import replay
+from shoal.runtime.errors import Damaged, ShoalError, StoreUnavailable, UsageError, to_wire
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.segments import LogReader
+from shoal.runtime.storage.store import Store
+from shoal.runtime.tasks import cancel, first_of
+
+TICK_SECONDS = 0.25
+
+Item = dict[str, Any]
+
+
+def agent_in(request: web.Request) -> str:
+    if not request.query.get("agent"):
+        raise UsageError("name an agent by its path or id; `shoal ls` lists them")
+    return request.query["agent"]
+
+
+def _number_in(request: web.Request, name: str) -> int | None:
+    text = request.query.get(name)
+    if text is not None and not text.isdecimal():
+        raise UsageError(f"{name} must be a whole number")
+    return None if text is None else int(text)
+
+
+def _logged(agent: str, offset: int, event: AgentEvent) -> Item:
+    fields = event.model_dump(mode="json", exclude_none=True)
+    return {"kind": event.kind, "agent": agent, "offset": offset, **fields, "text": events.text_of(event)}
+
+
+@dataclass
+class Streams:
+    store: Store
+    steward: Steward
+    closing: asyncio.Future[str]
+
+    async def log(self, request: web.Request) -> web.StreamResponse:
+        agent = (await self.steward.users.locate(agent_in(request)))["id"]
+        log = OwnEvents(self.store, agent).since(_number_in(request, "offset") or 0)
+        return await self._stream(request, (_logged(agent, offset, event) async for offset, event in log))
+
+    async def replay(self, request: web.Request) -> web.StreamResponse:
+        agent = (await self.steward.users.locate(agent_in(request)))["id"]
+        wanted = _number_in(request, "request")
+
+        async def requests() -> AsyncIterator[Item]:
+            number = 0
+            async for found in replay(self.store, agent):
+                number += 1
+                item = {"kind": "request", "number": number, "purpose": found.logged.purpose, "matches": found.matches}
+                if wanted is None:
+                    yield item
+                elif wanted == number:
+                    yield item | {"body": found.rebuilt.body.decode()}
+                    return
+            if wanted is not None:
+                raise UsageError(f"there is no request {wanted}, as the agent has made {number}")
+
+        return await self._stream(request, requests())
+
+    async def watch(self, request: web.Request) -> web.StreamResponse:
+        """An agent's events from `offset` (or from now), its swarm's progress, and last its result."""
+        agent = (await self.steward.users.locate(agent_in(request)))["id"]
+        return await self._stream(
+            request, self._watch(agent, _number_in(request, "assignment"), _number_in(request, "offset"))
+        )
+
+    async def _watch(self, agent: str, assignment: int | None, offset: int | None) -> AsyncIterator[Item]:
+        log = OwnEvents(self.store, agent)
+        while True:
+            progress = await self.steward.users.progress(agent, assignment, TICK_SECONDS)
+            assignment = progress.assignment or None
+            with contextlib.suppress(StoreUnavailable, Damaged):  # the progress or the result will say so
+                if offset is None:
+                    offset = await LogReader(self.store, layout.agent_log(agent)).length()
+                async for position, event in log.since(offset):
+                    yield _logged(agent, position, event)
+                    offset = position + 1
+            yield {"kind": "progress", **progress.model_dump(mode="json")}
+            if progress.settled or progress.paused:
+                return
+
+    async def _stream(self, request: web.Request, items: AsyncIterator[Item]) -> web.StreamResponse:
+        """A stream that stops short of an `end` or an `error` was cut off, and may be asked for again."""
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+
+        async def send(item: Item) -> None:
+            await response.write(f"data: {json.dumps(item)}\n\n".encode())
+
+        async def send_all() -> None:
+            async for item in items:
+                await send(item)
+
+        sending = asyncio.create_task(send_all())
+        with contextlib.suppress(ConnectionError):
+            try:
+                await first_of(sending, self.closing)
+            finally:
+                await cancel(sending)
+            error = ShoalError(self.closing.result()) if sending.cancelled() else sending.exception()
+            await send({"kind": "error", **to_wire(error)} if isinstance(error, Exception) else {"kind": "end"})
+        return response
