@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from shoal.runtime.contracts import Lease, Pulse, Ticket
-from shoal.runtime.errors import Fenced
+from shoal.runtime.errors import Fenced, Superseded
 
 
 class Host:
@@ -38,5 +38,5 @@ class Host:
 
     def _serve(self, generation: int) -> None:
         if generation < self._generation:
-            raise Fenced("a newer supervisor has adopted this worker")
+            raise Superseded("a newer supervisor has adopted this worker")
         self._generation = generation

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.agent.workbench import output_limit
 from shoal.runtime.contracts import Lease, Message, Result
 from shoal.runtime.errors import Damaged
 from shoal.runtime.packing import shape, unpack
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.tasks import Clock, each
-from shoal.runtime.text import clip
+from shoal.runtime.text import clip, spell_duration
 
 PREVIEW_CHARACTERS = 4000
 LEAST_PREVIEW_CHARACTERS = 200
@@ -96,6 +97,8 @@ class Reader:
         if message.owes:
             schema = json.dumps(unpack(await self._blobs.load(message.owes.definition))["json_schema"])
             text += f"\n\n[Give your result with rlm.finish(value). It must fit this JSON Schema: {schema}]"
+        elif message.opens and self._log.state.owes:
+            text += "\n\n[Your earlier schema does not apply to this. A reply in text will do.]"
         return text
 
     async def _render_result(self, result: Result, preview: int) -> str:
@@ -115,8 +118,12 @@ class Reader:
     async def _introduction(self) -> str:
         lease = self._lease
         today = datetime.datetime.fromtimestamp(self._clock()).date()
-        lines = [f"You are {lease.path}, working in {lease.config.directory}. Today is {today}."]
-        if lease.depth >= lease.config.limits.max_depth:
+        config, model = lease.config, lease.profile.model or lease.config.model
+        lines = [
+            f"You are {lease.path}, on {model.name}, working in {config.directory}. Today is {today}.",
+            f"A cell has {spell_duration(config.cell_timeout)} and shows {output_limit(model):,} bytes of output.",
+        ]
+        if lease.depth >= config.limits.max_depth:
             lines.append("You are at the depth limit, so you can use rlm.ask but cannot have children.")
         if lease.profile.context:
             lines.append(f"Your variable `context` holds {shape(await self._blobs.load(lease.profile.context))}.")

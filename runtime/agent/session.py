@@ -148,7 +148,7 @@ class Session:
                 text = f"[{job} was cut off when you were stopped, or by a crash.{wording.cut_off_batches(state)}]"
                 log.append(events.Noted(key=key, text=text, wakes=True))
         if state.cells and not state.cell_is_running:
-            self._note_new_kernel(log, "You were unloaded.")
+            self._note_new_kernel(log, "Your kernel was shut down since your last step.")
 
     def _note_new_kernel(self, log: AgentLog, why: str) -> None:
         text = f"[{why} {wording.new_kernel(log.state, self._world.clock())}]"

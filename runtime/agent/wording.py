@@ -10,6 +10,7 @@ from shoal.runtime.text import counted, spell_duration
 NAMES_SHOWN = 30
 
 NO_OUTPUT = "(no output)"
+FINISHED = "[Your result is recorded.]"
 TRUNCATED = (
     "[Your reply was cut off at the output limit, so it does not count. "
     "Give a shorter one, or build the answer in code and pass it to rlm.finish.]"
@@ -46,7 +47,9 @@ def new_kernel(state: AgentState, now: float, running_cell: bool = False) -> str
     text = f"The next cell runs in a new kernel, with variables from a snapshot taken {age} ago."
     if missed := state.cells + running_cell - snapshot.cells:
         text += f" It may lack what your last {counted(missed, 'cell')} did."
-    return f"{text} {lost_variables(snapshot.skipped)}" if snapshot.skipped else text
+    if snapshot.skipped:
+        return f"{text} {lost_variables(snapshot.skipped)}"
+    return text if missed else f"{text} It holds all of them."
 
 
 def cut_off_batches(state: AgentState) -> str:

@@ -12,7 +12,7 @@ from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.contracts import Lease
 from shoal.runtime.errors import KernelError
 from shoal.runtime.kernel.interface import BadVariable, CellResult, Handler, Kernel, Seed
-from shoal.runtime.models.types import BYTES_PER_TOKEN, Call
+from shoal.runtime.models.types import BYTES_PER_TOKEN, Call, ModelSpec
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.tasks import Clock, Tasks, cancel
 from shoal.runtime.text import spell_duration
@@ -22,6 +22,10 @@ INTERRUPT_SECONDS = 3.0
 MAX_BAD_VARIABLES = 3
 START_ATTEMPTS = 3
 SHELL_JOB = "job-"
+
+
+def output_limit(model: ModelSpec) -> int:
+    return min(MAX_OUTPUT_BYTES, model.window * BYTES_PER_TOKEN // 8)
 
 
 class Workbench:
@@ -105,7 +109,9 @@ class Workbench:
             remarks += [cause, self._what_comes_back(running_cell=True) + wording.cut_off_batches(self._log.state)]
         text = self._preface + result.output.rstrip("\n") + (f"\n[{' '.join(remarks)}]" if remarks else "")
         self._cell, self._preface = None, ""
-        self._log_output(text.strip("\n") if text.strip() else wording.NO_OUTPUT)
+        self._log_output(
+            text.strip("\n") if text.strip() else wording.FINISHED if self._log.state.finishing else wording.NO_OUTPUT
+        )
         self.on_cell_end(result.death is None)
         if self._snapshots:
             self._snapshots.cell_ended()
@@ -153,7 +159,7 @@ class Workbench:
             path=lease.path,
             directory=lease.config.directory,
             environment=lease.credentials.environment,
-            output_limit=min(MAX_OUTPUT_BYTES, state.born.model.window * BYTES_PER_TOKEN // 8),
+            output_limit=output_limit(state.born.model),
             context=await self._blobs.load(lease.profile.context) if lease.profile.context else None,
             variables=[name for name in snapshot.variables if name not in left_out],
             read_variable=read_variable,

@@ -21,12 +21,10 @@ from shoal.runtime.packing import pack
 class Rlm:
     """Sub-agents, model calls, messages and your own history.
 
-    Await: rlm(...), map, ask, ask_all, send, family, usage, compact, and every method of a child or a job.
-    Plain: finish, children, edit, shell, history, scratch, path.
-
     `schema` is a pydantic model, a type such as list[int], or a JSON Schema dict.
     Contexts, items and results are JSON values, bytes or pydantic models.
-    `model` is "provider/name", and `effort` is a word such as "low" or "high"; both default to your own.
+    `model` is "provider/name", if the user has named one, and `effort` is a word such as "low" or "high";
+    both default to your own.
     A cell's deadline does not run while it waits for children, asks or jobs. A message from the user ends
     such a wait with rlm.Interrupted while the work goes on; an equal call picks it up.
     """
@@ -48,24 +46,20 @@ class Rlm:
         name: str | None = None,
         context: Any = None,
         schema: Any = None,
-        model: str | None = None,
-        effort: str | None = None,
-        workspace: str | None = None,
-        fork: bool = False,
+        **options: Any,
     ) -> Handle:
         """Start a child agent and return its handle at once.
 
-        It sees only `prompt`, and has `context` as a variable. With fork=True it also starts with your
-        history and variables. `await child.result(timeout=None)` gives its result; if your code does not
-        collect that, it comes as a message that wakes you. A handle also has send(text, schema=None,
-        urgent=False), stop() and remove(), and .id, .name, .path, .model and .workspace.
+        It sees only `prompt`, and has `context` as a variable. If your code does not collect its result,
+        that comes as a message that wakes you. The handle has .id, .name, .path, .model and .workspace.
+        Options: model, effort, and fork=True, which also gives it your history and variables.
         """
         card = await BRIDGE.call(
             "spawn",
             prompt=prose(prompt, "prompt"),
             context=None if context is None else pack(context),
             owes=None if schema is None else Shape(schema).for_child(),
-            options={"name": name, "model": model, "effort": effort, "workspace": workspace, "fork": fork},
+            options={"name": name, **options},
         )
         return Handle(**card)
 
@@ -83,8 +77,8 @@ class Rlm:
         """Run one child for each item, with the item as its `context`, and return the results in order.
 
         An item that fails is an rlm.AgentFailed in the list. If the first ten all fail alike, the map
-        stops and raises that cause. `timeout` is in seconds, for each item. `options` are name, model,
-        effort, workspace and fork, as in rlm(...).
+        stops and raises that cause. `timeout` is in seconds, for each item. Options are as in
+        rlm(...); with name="x" the children are x-0, x-1 and so on.
         """
         run = fanout.MapRun(prompt, items, schema, True, {"concurrency": concurrency, "timeout": timeout, **options})
         found = {index: result async for index, result in run}
@@ -107,7 +101,7 @@ class Rlm:
     async def ask(self, prompt: str, *, schema: Any = None, model: str | None = None, effort: str | None = None) -> Any:
         """One model call, with no tools and none of your history. Returns text, or a value of `schema`.
 
-        Raises rlm.AgentFailed.
+        Raises rlm.AgentFailed, as when the reply does not fit the schema: it is not asked again.
         """
         (answer,) = await fanout.ask_all([prompt], schema, {"model": model, "effort": effort, "concurrency": None})
         if isinstance(answer, errors.AgentFailed):
@@ -184,7 +178,7 @@ class Rlm:
         """Start a shell command in the background, and return its job. It is killed after `timeout` seconds.
 
         End your turn and its end will wake you, or `exit_code, output = await job.result()`.
-        A job also has .output (so far) and stop(). You are not done while one runs.
+        You are not done while one runs.
         """
         fanout.check_positive(timeout=timeout or -1)
         return jobs.Job(command, timeout, self._scratch)
@@ -201,7 +195,7 @@ class Rlm:
 
     @property
     def scratch(self) -> Path:
-        """A folder of your own, for files that do not belong in the project."""
+        """The Path of a folder of your own, for files that do not belong in the project."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         return self._scratch
 

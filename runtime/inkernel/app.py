@@ -27,7 +27,7 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets import Type
 from traitlets.config import Config
 
-from shoal.runtime.inkernel import api, awaiting
+from shoal.runtime.inkernel import api, awaiting, manual
 from shoal.runtime.inkernel.bridge import BRIDGE
 from shoal.runtime.inkernel.shell import AgentShell, CellCompiler
 from shoal.runtime.inkernel.variables import Variables
@@ -181,7 +181,7 @@ def main(spec: dict[str, Any], bridge: socket.socket) -> None:
     sys.path += [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
 
     api.introduce(spec["path"], Path(spec["scratch"]))
-    vars(builtins).update({"rlm": api.rlm, awaiting.HELPER_NAME: awaiting.await_if_needed})
+    vars(builtins).update({"rlm": api.rlm, "help": manual.show_help, awaiting.HELPER_NAME: awaiting.await_if_needed})
     sys.modules["rlm"] = api.rlm  # type: ignore[assignment]  # models import it out of habit
     shell.push({"rlm": api.rlm}, interactive=False)
 

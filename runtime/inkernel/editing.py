@@ -37,7 +37,7 @@ def edit(path: str | os.PathLike[str], old: str, new: str, everywhere: bool) -> 
     if not matches:
         raise UsageError(f"old is not in {path}; it must match exactly, spaces too{_nearest(before, old)}")
     if len(matches) > 1 and not everywhere:
-        lines = ", ".join(str(before.count("\n", 0, match.start()) + 1) for match in matches[:10])
+        lines = ", ".join(dict.fromkeys(str(before.count("\n", 0, match.start()) + 1) for match in matches[:10]))
         raise UsageError(f"old is in {path} {len(matches)} times (lines {lines}); add lines around it, or all=True")
     after = pattern.sub(lambda match: new.replace("\n", _line_ending(before, match.start())), before)
     try:

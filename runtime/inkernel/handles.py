@@ -44,7 +44,7 @@ class Handle:
 
     @must_await
     async def send(self, text: str, *, schema: Any = None, urgent: bool = False) -> None:
-        """Steer it while it works, or give it a new assignment once it has finished."""
+        """Steer it while it works, or give it a new task once it has finished, with no schema unless named."""
         await send(self.id, text, schema, urgent)
 
     @must_await

@@ -39,6 +39,9 @@ class JobResult(NamedTuple):
     exit_code: int
     output: str
 
+    def __repr__(self) -> str:
+        return f"[exit code {self.exit_code}]\n{self.output}"
+
 
 class Job:
     """A shell command in the background. Unless your code awaits result(), its end wakes you with a message."""

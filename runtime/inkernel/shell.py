@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
+import re
 import shlex
 import sys
 import tempfile
 import traceback
+from types import FrameType
 from typing import Any
 
 from IPython.core.compilerop import CachingCompiler
@@ -20,6 +23,7 @@ from traitlets import Type
 from shoal.runtime.inkernel.jobs import run_in_foreground, shell_program
 
 FRAMES_SHOWN = 12
+_BRACES = re.compile(r"\{\{(?P<escaped>[^{}]*)\}\}|(?<!\$)\{(?P<python>[^{}]+)\}")
 _PLUMBING = tuple(f"{os.sep}{name}{os.sep}" for name in ("IPython", "ipykernel", "inkernel", "asyncio", "concurrent"))
 
 
@@ -70,11 +74,12 @@ class AgentShell(InteractiveShell):
         self.register_magic_function(self._pip, "line", "pip")
 
     def system(self, cmd: str) -> None:
-        self._report(run_in_foreground([shell_program(), "-c", self.var_expand(cmd, depth=1)]))
+        command = _expand(cmd, sys._getframe(1))
+        self._report(run_in_foreground([shell_program(), "-c", command]), f" from: {command}" * (command != cmd))
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
         with tempfile.TemporaryFile() as output:
-            command = self.var_expand(cmd, depth=depth + 1)
+            command = _expand(cmd, sys._getframe(depth + 1))
             self.user_ns["_exit_code"] = run_in_foreground([shell_program(), "-c", command], output)
             output.seek(0)
             text = output.read().decode(errors="replace")
@@ -90,10 +95,10 @@ class AgentShell(InteractiveShell):
         print("%pip would change the Python that every agent runs on. Install into a folder of your own instead:")
         print("  !pip install --target {rlm.scratch}/lib NAME\n  import sys; sys.path.append(f'{rlm.scratch}/lib')")
 
-    def _report(self, exit_code: int) -> None:
+    def _report(self, exit_code: int, detail: str = "") -> None:
         self.user_ns["_exit_code"] = exit_code
         if exit_code:
-            print(f"[exit code {exit_code}]")
+            print(f"[exit code {exit_code}{detail[:500]}]")
 
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]
@@ -102,6 +107,25 @@ class AgentShell(InteractiveShell):
 
     def showsyntaxerror(self, *args: Any, **kwargs: Any) -> None:
         print("".join(traceback.format_exception_only(sys.exc_info()[1])), end="")
+
+
+def _expand(command: str, caller: FrameType) -> str:
+    """Fill in each {expression} that uses a variable, and leave all else to the shell.
+
+    IPython's own expansion turns a regex's {3} into 3, and gives up on the whole line at awk's braces.
+    """
+    names = {**caller.f_globals, **caller.f_locals}
+
+    def fill(found: re.Match[str]) -> str:
+        if found["python"] is None:
+            return found[0][1:-1]
+        with contextlib.suppress(Exception):
+            code = compile(found["python"].strip(), "<shell>", "eval")
+            if names.keys() & code.co_names and not callable(value := eval(code, names)):
+                return str(value)
+        return found[0]
+
+    return _BRACES.sub(fill, command)
 
 
 def format_error(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 MAX_SPILL_BYTES = 32 * 2**20
 SPILLS_KEPT = 8
 _READ_BYTES = 2**20
+_NEWLINE = b"\n"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _REDRAWN = re.compile(r"^[^\n]*\r(?=[^\n])", re.MULTILINE)
 
@@ -23,6 +24,7 @@ class Capture:
         self._head = b""
         self._tail = b""
         self._size = 0
+        self._newlines = 0
 
     def drain(self, pipe: int, reads: int = 1) -> bool:
         """Take what a non-blocking pipe holds, in a bounded number of reads. False once it has no writers."""
@@ -45,6 +47,7 @@ class Capture:
                     self._spill.write(self._head)
                 if self._spill:
                     self._spill.write(data[: MAX_SPILL_BYTES - before])
+        self._newlines += data.count(_NEWLINE)
         self._head += data[: self._limit - len(self._head)]
         self._tail = (self._tail + data[-self._limit :])[-(self._limit // 2) :]
 
@@ -61,7 +64,8 @@ class Capture:
         head = self._head[: self._limit // 2]
         kept = "all of it is" if self._size <= MAX_SPILL_BYTES else f"the first {MAX_SPILL_BYTES:,} bytes are"
         where = f"; {kept} in {self._spill_path}" if self._spill else ""
-        gap = f"[... {self._size - len(head) - len(self._tail):,} of {self._size:,} bytes left out{where} ...]"
+        lines = f"lines {head.count(_NEWLINE) + 1:,} to {self._newlines - self._tail.count(_NEWLINE) + 1:,}"
+        gap = f"[... {self._size - len(head) - len(self._tail):,} of {self._size:,} bytes left out, {lines}{where} ...]"
         return f"{_readable(head)}\n{gap}\n{_readable(self._tail)}"
 
     def close(self) -> None:

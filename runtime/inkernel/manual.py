@@ -1,0 +1,38 @@
+"""`help(rlm)`, made from the signatures and docstrings themselves so that it cannot drift."""
+
+from __future__ import annotations
+
+import inspect
+import pydoc
+import textwrap
+from typing import Any
+
+from shoal.runtime.inkernel.api import Rlm, rlm
+from shoal.runtime.inkernel.handles import Handle
+from shoal.runtime.inkernel.jobs import Job
+
+
+def show_help(*subjects: Any) -> None:
+    """pydoc would list special methods, and not say which calls need `await`."""
+    if not subjects or subjects[0] is rlm:
+        sections = [_entries("rlm", Rlm), _entries("child", Handle), _entries("job", Job)]
+        print(inspect.getdoc(Rlm), *(entry for section in sections for entry in section), sep="\n\n")
+    else:
+        pydoc.help(*subjects)
+
+
+def _entries(owner: str, kind: type) -> list[str]:
+    public = {name: member for name, member in vars(kind).items() if not name.startswith("_") or name == "__call__"}
+    return [
+        _usage(f"{owner}.{name}".removesuffix(".__call__"), member)
+        + textwrap.indent(f"\n{inspect.getdoc(member)}", "    ")
+        for name, member in public.items()
+        if isinstance(member, property) or inspect.isfunction(member)
+    ]
+
+
+def _usage(name: str, member: Any) -> str:
+    if isinstance(member, property):
+        return name
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(member).parameters.values()][1:]
+    return f"{'await ' * inspect.iscoroutinefunction(inspect.unwrap(member))}{name}{inspect.Signature(parameters)}"
