@@ -63,6 +63,10 @@ class Fenced(ShoalError):
     """A newer owner has taken over, so this one must stop."""
 
 
+class Superseded(Fenced):
+    """A newer supervisor has taken over."""
+
+
 class Unreachable(ShoalError):
     """The process that was called is gone. The call may have run."""
 

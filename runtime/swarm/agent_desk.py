@@ -66,9 +66,11 @@ class AgentDesk:
     async def pulse(self, ticket: Ticket, serial: int, pulse: Pulse) -> None:
         self._note(self._caller(ticket), serial, pulse)
 
-    def _note(self, placement: Placement, serial: int, pulse: Pulse) -> bool:
-        if not placement.is_news(serial):
-            return False
+    def _note(self, placement: Placement, serial: int, pulse: Pulse) -> None:
+        """Calls may be reordered or repeated, so each pulse and report is numbered."""
+        if serial <= placement.pulse_serial:
+            return
+        placement.pulse_serial = serial
         placement.pulse = pulse
         inbox = placement.member.inbox
         if len(inbox) > READ_MAIL_KEPT and inbox[READ_MAIL_KEPT].seq <= pulse.consumed:
@@ -76,13 +78,14 @@ class AgentDesk:
         if pulse.activity != "idle" and not placement.active:  # the end of a job woke it
             self._scheduler.set_active(placement, True)
         self._scheduler.stir()
-        return True
 
     async def rest(self, ticket: Ticket, serial: int, pulse: Pulse, report: Report) -> bool:
         """Returns whether the agent is to unload."""
         placement = self._caller(ticket)
         swarm, member = placement.swarm, placement.member
-        if self._note(placement, serial, pulse):
+        self._note(placement, serial, pulse)
+        if serial > placement.report_serial:
+            placement.report_serial = serial
             swarm.decide(lambda rules: rules.rest(member, report))
             self._scheduler.set_active(placement, member.finished < member.posted)
         leaving = placement.leaving

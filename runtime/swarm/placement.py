@@ -28,18 +28,13 @@ class Placement:
     leaving: bool = False
     in_touch: bool = False
     pulse: Pulse = field(default_factory=Pulse)
-    serial: int = 0
+    pulse_serial: int = 0
+    report_serial: int = 0
     timer: asyncio.TimerHandle | None = None
 
     @property
     def running(self) -> bool:
         return self.active and not self.waits
-
-    def is_news(self, serial: int) -> bool:
-        """Calls may be reordered, so each pulse and report is numbered."""
-        fresh = serial >= self.serial
-        self.serial = max(serial, self.serial)
-        return fresh
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from shoal.runtime.contracts import EPOCHS_PER_GENERATION, Lease, Pulse, Ticket
-from shoal.runtime.errors import Fenced, Unreachable, describe
+from shoal.runtime.errors import Fenced, Superseded, Unreachable, describe
 from shoal.runtime.swarm import events
 from shoal.runtime.swarm.fleet import Fleet, Worker
 from shoal.runtime.swarm.placement import Placement, Site
@@ -87,8 +87,13 @@ class Scheduler:
             placement.leaving = True
             self._set_timer(placement, LEAVING_SECONDS, self._kill_if_stuck)
 
-    async def wait_aside(self, placement: Placement, holds: Callable[[], object], timeout: float) -> bool:
+    async def wait_aside(self, placement: Placement, ended: Callable[[], bool], timeout: float) -> bool:
         """Wait for an agent's children while others run in its place, then take a place again."""
+
+        def holds() -> bool:
+            # One that is stopped along with its children must not carry on with their stopped results.
+            return not placement.leaving and ended()
+
         if holds():
             return True
         swarm, site, agent = placement.swarm, placement.site, placement.member.id
@@ -99,7 +104,7 @@ class Scheduler:
             held = await swarm.until(agent, holds, timeout)
             if held and placement.active and placement.waits == 1 and not site.may_run:
                 site.wanting[placement] = None
-                return await swarm.until(agent, lambda: placement not in site.wanting, timeout)
+                return await swarm.until(agent, lambda: placement not in site.wanting, timeout) and holds()
             return held
         finally:
             placement.waits -= 1
@@ -252,6 +257,8 @@ class Scheduler:
                 swarm.log.append(events.Spent(agent=member.id, usage=last.usage))
             site.spares.append((placement.worker, self._loop.time()))
         except (Unreachable, Fenced) as error:
+            if swarm.log.failure or isinstance(error, Superseded):
+                raise  # it is this supervisor that is out of date, and its workers are the next one's
             logger.warning("lost the actor of %s: %s", member.path, error)
             placement.worker.kill()
             # An agent is not to blame for a worker that was dead already, or that died while it only waited.

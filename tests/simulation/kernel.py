@@ -1,0 +1,91 @@
+"""A kernel whose cells are Python functions, which make the same calls to the agent as a real `rlm` does."""
+
+import asyncio
+import hashlib
+
+from shoal.runtime.errors import KernelError, ShoalError
+from shoal.runtime.kernel.interface import CellResult, Dump
+from shoal.runtime.packing import pack, unpack
+from shoal.runtime.tasks import Signal
+
+INTEGER = {"key": "int", "definition": pack({"json_schema": {"type": "integer"}})}
+
+
+class SimulatedKernel:
+    def __init__(self, run_cell):
+        self.pid = None
+        self.death = None
+        self.variables = {}
+        self._run_cell = run_cell
+        self._cell = None
+        self._died = Signal()
+
+    async def start(self, seed, handler):
+        self.path, self._handler = seed.path, handler
+        self.context = seed.context and unpack(seed.context)
+        self.variables = {name: await seed.read_variable(name) for name in seed.variables}
+        return {}
+
+    async def execute(self, code):
+        cell = self._cell = asyncio.ensure_future(self._run_cell(self, code))
+        await asyncio.wait([cell])
+        if cell.cancelled():
+            return CellResult("interrupted", self.death)
+        if isinstance(cell.exception(), ShoalError):
+            return CellResult(f"{type(cell.exception()).__name__}: {cell.exception()}")
+        return CellResult(cell.result())
+
+    def interrupt(self):
+        self._cell.cancel()
+
+    async def until_dead(self):
+        await self._died.until(lambda: self.death)
+
+    async def dump(self, known):
+        if self.death:
+            raise KernelError(self.death)
+        by_digest = {hashlib.sha256(data).hexdigest(): data for data in self.variables.values()}
+
+        async def read(digest):
+            return by_digest[digest]
+
+        return Dump({name: hashlib.sha256(data).hexdigest() for name, data in self.variables.items()}, {}, {}, read)
+
+    async def close(self):
+        self.death = self.death or "it was killed"
+        self._died.notify()
+        if self._cell:
+            self._cell.cancel()
+
+    async def call(self, name, /, **arguments):
+        return await self._handler(name, arguments)
+
+    async def spawn(self, prompt, name=None):
+        return await self.call("spawn", prompt=pack(prompt), context=None, owes=None, options={"name": name})
+
+    async def send(self, to, text):
+        await self.call("send", to=to, text=pack(text), owes=None, urgent=False)
+
+    async def finish(self, value):
+        await self.call("finish", value=pack(value))
+
+    async def map(self, prompt, items, **options):
+        packed = [pack(item) for item in items]
+        opened = await self.call(
+            "open_map", key=prompt, prompt=pack(prompt), items=packed, owes=INTEGER, options=options
+        )
+        batch, cursor, found = opened["batch"], 0, {}
+        try:
+            while len(found) < len(items):
+                progress = await self.call("collect", batch=batch, cursor=cursor, whole=True)
+                cursor = progress["cursor"]
+                found |= {index: unpack(r["value"]) if r["value"] else r["reason"] for index, r in progress["results"]}
+        except BaseException:
+            await self.call("set_down", batch=batch)
+            raise
+        await self.call("close_map", batch=batch, unfinished=False)
+        return [found[index] for index in range(len(items))]
+
+    async def ask_all(self, prompts):
+        asked = await self.call("ask_all", key=prompts[0], prompts=[pack(prompt) for prompt in prompts], options={})
+        return [unpack(answer["text"]) for answer in asked["answers"]]

@@ -1,0 +1,15 @@
+from shoal.runtime.contracts import Limits, SwarmConfig
+from shoal.runtime.models.types import ModelSpec
+from shoal.runtime.values import Value
+
+
+def swarm_config(window=100_000, idle_unload=1800, **limits):
+    return SwarmConfig(
+        model=ModelSpec(name="compatible/test", base_url="http://127.0.0.1:1/v1", window=window),
+        directory="/",
+        system_prompt=Value.of_text("You are an agent."),
+        tool_description="Run Python.",
+        cell_timeout=600,
+        idle_unload=idle_unload,
+        limits=Limits(**limits),
+    )
