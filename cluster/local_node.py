@@ -90,6 +90,7 @@ class LocalNode:
 
     def tend(self) -> bool:
         """Restart a template that has died. Returns whether Ray is still whole."""
+        processes.reap()  # orphans end up beneath this process
         for template in self._templates:
             template.keep_alive()
         return self._ray is not None and all(process.poll() is None for process in self._ray.processes)

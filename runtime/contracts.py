@@ -178,6 +178,8 @@ class Orders:
     messages: list[Message]
     leave: bool
     limits: Limits
+    repeat_pulse: bool
+    """A new supervisor has not heard the last one."""
 
 
 @dataclass(frozen=True)

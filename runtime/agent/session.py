@@ -60,6 +60,7 @@ class Session:
         self._limits = lease.config.limits
         self._consumed_at = (0, 0)  # a length of the log, and how much mail it had consumed by then
         self._safely_consumed = 0
+        self._last_pulse: Pulse | None = None
         self._leaving = False
         self._failure: BaseException | None = None
         self._log: AgentLog | None = None
@@ -198,6 +199,8 @@ class Session:
             orders = await self._world.supervisor.orders(self._lease.ticket, self._mailbox.newest, self._limits)
             self._leaving, self._limits = self._leaving or orders.leave, orders.limits
             self._mailbox.add(orders.messages)
+            if orders.repeat_pulse:
+                self._last_pulse = None
 
     def _announce(self, activity: Activity) -> None:
         self._activity = activity
@@ -217,12 +220,11 @@ class Session:
 
     async def _send_pulses(self) -> None:
         """A few a second at most, however fast the steps come, and none while nothing changes."""
-        sent = None
         while True:
             await self._activity_changed.until(lambda: self._activity != "idle", IDLE_PULSE_SECONDS)
             await asyncio.sleep(PULSE_SECONDS)
             if self._log and self._log.failure:
                 raise self._log.failure
-            if (pulse := self._pulse()) != sent:
+            if (pulse := self._pulse()) != self._last_pulse:
+                self._last_pulse = pulse
                 await self._world.supervisor.pulse(self._lease.ticket, next(self._serials), pulse)
-                sent = pulse

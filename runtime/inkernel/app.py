@@ -178,7 +178,9 @@ def main(spec: dict[str, Any], bridge: socket.socket) -> None:
         app.initialize([])
     shell = AgentShell.instance()
     shell.ast_transformers.append(awaiting.ForgiveAwait())
-    sys.path += [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    # Only now, and after the standard library, so that no file of the project can break a kernel's start.
+    packages = next((n for n, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path))
+    sys.path[packages:packages] = ["", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
 
     api.introduce(spec["path"], Path(spec["scratch"]))
     vars(builtins).update({"rlm": api.rlm, "help": manual.show_help, awaiting.HELPER_NAME: awaiting.await_if_needed})

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import importlib
 import io
+import marshal
 import sys
 import types
 from typing import Any
@@ -45,6 +46,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             fields = {name: getattr(value, name) for name in _FUNCTION_FIELDS}
             blank = (value.__code__, value.__name__, len(value.__closure__ or ()))
             return _new_function, blank, (fields, value.__closure__), None, None, _fill_function
+        if isinstance(value, types.CodeType):
+            return _code, (sys.version_info[:2], marshal.dumps(value, 2))  # later versions vary with reference counts
         if isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO):
             raise TypeError("it holds a file")  # reopening one could empty it
         if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
@@ -74,6 +77,14 @@ def fix_identity(cls: type) -> None:
 
 def _namespace() -> dict[str, Any]:
     return sys.modules["__main__"].__dict__
+
+
+def _code(python: tuple[int, int], data: bytes) -> types.CodeType:
+    """Another Python's bytecode would load, and then crash the kernel when it is called."""
+    if python != sys.version_info[:2]:
+        raise TypeError(f"it was defined under Python {python[0]}.{python[1]}; define it again")
+    code: types.CodeType = marshal.loads(data)
+    return code
 
 
 def _new_function(code: types.CodeType, name: str, cells: int) -> types.FunctionType:

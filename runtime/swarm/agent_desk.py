@@ -53,13 +53,17 @@ class AgentDesk:
 
         def is_news() -> bool:
             has_mail = placement.active and member.posted > after
-            return has_mail or placement.leaving or swarm.state.settings.limits != limits
+            return has_mail or placement.leaving or placement.just_adopted or swarm.state.settings.limits != limits
 
         await swarm.until(member.id, is_news, POLL_SECONDS)
         unseen = [message for message in member.inbox if message.seq > after] if placement.active else []
         orders = Orders(
-            [] if placement.leaving else unseen[:MESSAGES_PER_POLL], placement.leaving, swarm.state.settings.limits
+            [] if placement.leaving else unseen[:MESSAGES_PER_POLL],
+            placement.leaving,
+            swarm.state.settings.limits,
+            placement.just_adopted,
         )
+        placement.just_adopted = False
         await swarm.log.flush()
         return orders
 

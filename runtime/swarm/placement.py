@@ -27,6 +27,7 @@ class Placement:
     """Its calls that are waiting for children."""
     leaving: bool = False
     in_touch: bool = False
+    just_adopted: bool = False
     pulse: Pulse = field(default_factory=Pulse)
     pulse_serial: int = 0
     report_serial: int = 0

@@ -120,6 +120,7 @@ class Scheduler:
         elif site and ticket and swarm and ticket.agent not in self.placed:
             member = swarm.state.members[ticket.agent]
             placement = self._place(swarm, member, ticket, worker, site, lambda _: worker.join(ticket))
+            placement.just_adopted = True
             self.set_active(placement, member.finished < member.posted)
             self.review(swarm, member)
         else:

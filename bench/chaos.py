@@ -1,0 +1,68 @@
+"""`python -m bench.chaos [--leads N] [--leaves N] [--kills N] [--seed N]`: a two-level swarm under random SIGKILLs."""
+
+import argparse
+import itertools
+import random
+import time
+from collections import Counter
+
+from bench.rig import fresh_shoal
+from tests.support.shoal import is_alive, kill, until
+
+WEIGHTS = {"kernel": 25, "keeper": 5, "actor": 35, "supervisor": 15, "template": 4, "daemon": 4, "raylet": 4, "gcs": 4, "everything": 4}  # fmt: skip
+
+
+def scripts(shoal, leads, leaves):
+    """Each agent repeats its one cell until that gets through. Every cell leaves a mark of its own first."""
+    marks = itertools.count()
+
+    def script(code):
+        return shoal.model.script(
+            lambda _: f"print({next(marks)}, file=open({str(shoal.project / 'marks')!r}, 'a'), flush=True)\n{code}"
+        )
+
+    leaf = script("import time; time.sleep(.3); rlm.finish(context * context)")
+    lead = script(f"rlm.finish(sum(await rlm.map({leaf!r}, range(context, context + {leaves}), schema=int)))")
+    root = script(f"rlm.finish(sum(await rlm.map({lead!r}, range(0, {leads * leaves}, {leaves}), schema=int)))")
+    return root, leaf
+
+
+def main(leads, leaves, kills, seed):
+    chance, killed, everyone, began = random.Random(seed), Counter(), set(), time.monotonic()
+    with fresh_shoal(SHOAL_MAX_RUNNING="6") as shoal:
+        root, leaf = scripts(shoal, leads, leaves)
+        with (shoal.project / "stderr").open("w") as progress, shoal.start("run", root, stderr=progress) as run:
+            for number in range(kills):
+                # Paced by the work, so that the last kill still finds some to do.
+                due = 0.8 * leads * leaves * number / kills + 1
+                until(lambda: len(shoal.model.requests(leaf)) >= due or run.poll() is not None, "progress", 120)  # noqa: B023
+                time.sleep(chance.random() * 0.15)
+                kind = chance.choices(list(WEIGHTS), WEIGHTS.values())[0]
+                parts = until(lambda: (found := shoal.parts()).get(kind) and found, f"a {kind} to kill", 120)  # noqa: B023
+                assert run.poll() is None, "the swarm ended before the kills did"
+                everyone |= set(parts["everything"])
+                kill(*parts[kind] if kind == "everything" else [chance.choice(parts[kind])])
+                killed[kind] += 1
+            answer = run.communicate(timeout=300)[0]
+        assert answer == f"{sum(n * n for n in range(leads * leaves))}\n", (
+            answer,
+            (shoal.project / "stderr").read_text()[-500:],
+        )
+        agents = shoal.agents()
+        assert Counter(row["outcome"] for row in agents.values()) == {"done": 1 + leads + leads * leaves}
+        marks = (shoal.project / "marks").read_text().split()
+        assert len(marks) == len(set(marks)), "a cell ran twice"
+        assert not shoal.model.faults, shoal.model.faults
+        shoal("down")
+        until(lambda: not any(map(is_alive, everyone)), "the end of every process")
+        print(
+            f"right answer from {len(agents) - 1} children in {time.monotonic() - began:.0f} s, after {kills} kills: {dict(killed)}"
+        )
+        print(f"{len(shoal.model.seen)} model calls, {len(marks)} cells, none run twice, no process left")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"leads": 10, "leaves": 19, "kills": 100, "seed": 0}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    main(**vars(parser.parse_args()))

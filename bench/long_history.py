@@ -1,0 +1,61 @@
+"""`python -m bench.long_history`: an agent of 10,000 steps, and a store of 10,000 agents."""
+
+import itertools
+import statistics
+import time
+
+from bench.rig import fresh_shoal
+from tests.support.model import Say, echo
+from tests.support.shoal import until
+
+STEPS = 10_000
+
+
+def long_agent():
+    with fresh_shoal(SHOAL_MAX_STEPS=str(2 * STEPS)) as shoal:
+        model, numbers = shoal.model, itertools.count(1)
+        model.keeps_bodies = False
+
+        def step(request):
+            if "tools" not in request.body:
+                return Say("a summary")
+            return f"x = {number}" if (number := next(numbers)) <= STEPS else Say("done")
+
+        model.scripts[""] = (step,)
+        shoal("run", "count", "--name", "long", timeout=1800)
+        # From one reply to the next request: all that Shoal does, and nothing that the scripted server does.
+        costs = [after.at - before.answered for before, after in itertools.pairwise(model.seen)]
+        early, late = statistics.median(costs[50:150]), statistics.median(costs[-100:])
+        windows = [statistics.median(costs[first : first + 100]) for first in range(0, len(costs) - 100, 100)]
+        print(f"step 100: {early * 1000:.1f} ms; step {STEPS:,}: {late * 1000:.1f} ms ({late / early:.2f} times)")
+        print(f"slowest hundred steps: {max(windows) * 1000:.1f} ms each")
+
+        wakes = []
+        for _ in range(5):
+            shoal("stop", "long")
+            until(lambda: shoal.agents()["long"]["state"] == "unloaded", "unloading")
+            prompt, began = model.script("x", echo), time.monotonic()
+            assert shoal("send", "long", prompt, "--wait").stdout == f"{STEPS}\n"
+            wakes.append(model.requests(prompt)[1].at - began)
+        print(f"`shoal send` to the unloaded agent, until its first cell has run: {statistics.median(wakes):.2f} s")
+
+
+def many_agents(swarms, each):
+    """The children are stopped while they are queued, which stores them as fully as running them would."""
+    with fresh_shoal(SHOAL_MAX_RUNNING="1") as shoal:
+        child = shoal.model.script("rlm.finish(1)")
+        for _ in range(swarms):
+            shoal.cell(f"async for _ in rlm.as_completed({child!r}, range({each - 1})): break")
+        shoal("down")
+        shoal("up")
+        times = []
+        for _ in range(5):
+            began = time.monotonic()
+            assert len(shoal("ls").stdout.splitlines()) == swarms * each + 1
+            times.append(time.monotonic() - began)
+        print(f"`shoal ls` over {swarms * each:,} stored agents in {swarms} swarms: {statistics.median(times):.2f} s")
+
+
+if __name__ == "__main__":
+    long_agent()
+    many_agents(100, 100)

@@ -1,0 +1,164 @@
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.model import KEY, Refuse, Say, echo
+from tests.support.shoal import until
+
+HOLD = "import os, time\nopen('began', 'w').close()\nwhile not os.path.exists('go'): time.sleep(.02)"
+
+
+def test_the_result_goes_to_stdout_and_progress_to_stderr(shoal):
+    done = shoal("run", shoal.model.script("rlm.finish({'answer': [42] * 2000})"))
+    assert json.loads(done.stdout) == {"answer": [42] * 2000}
+    assert "1 done, 0 running, 0 queued" in done.stderr and "tokens" in done.stderr and "\x1b" not in done.stderr
+
+
+def test_json_gives_the_roots_events_and_last_the_result(shoal):
+    lines = [json.loads(line) for line in shoal("run", shoal.model.script("6 * 7", echo), "--json").stdout.splitlines()]
+    offsets = [line["offset"] for line in lines if "offset" in line]
+    assert offsets == list(range(len(offsets))) and any(line["kind"] == "cell_ended" for line in lines)
+    assert (lines[-1]["kind"], lines[-1]["outcome"], lines[-1]["value"]) == ("result", "done", "42")
+
+
+def test_a_terminal_gets_live_progress_and_never_a_models_escape_codes(shoal):
+    ours, theirs = pty.openpty()
+    shoal.env["TERM"] = "xterm"
+    prompt = shoal.model.script(f"# \x1b]0;title\x07[bold]\n{HOLD}", Say("\x1b]0;title\x07"))
+    with shoal.start("run", prompt, stdout=theirs, stderr=theirs) as run:
+        os.close(theirs)
+        screen = b""
+        while b"1 running" not in screen:
+            screen += os.read(ours, 4096)
+        (shoal.project / "go").touch()
+        while not screen.endswith(b"title\\x07\r\n"):
+            screen += os.read(ours, 4096)
+    os.close(ours)
+    assert run.returncode == 0 and b"\x1b]0;" not in screen and b"[bold]" in screen and b"\r\x1b[2K" in screen
+
+
+def test_ctrl_c_stops_the_swarm_and_says_how_to_go_on(shoal):
+    name = shoal.new_name()
+    with shoal.start("run", shoal.model.script(f"x = 5\n{HOLD}", "x", echo), "--name", name) as run:
+        until((shoal.project / "began").exists, "the cell")
+        run.send_signal(signal.SIGINT)
+        assert f"shoal resume {name}" in run.communicate()[1] and run.returncode == 130
+    assert shoal.agents()[name]["outcome"] == "stopped" and "shoal resume" in shoal.refusal("wait", name, code=1)
+    assert shoal("resume", name).stdout == "5\n"
+
+
+def test_a_killed_client_leaves_the_swarm_running(shoal):
+    name = shoal.new_name()
+    with shoal.start("run", shoal.model.script(HOLD, Say("went on")), "--name", name) as run:
+        until((shoal.project / "began").exists, "the cell")
+        run.kill()
+    (shoal.project / "go").touch()
+    assert shoal("wait", name).stdout == "went on\n"
+    row = shoal.agents()[name]
+    assert list(row) == ["id", "path", "parent", "state", "outcome", "reason", "node", "pid", "kernel_pid"]
+    assert "went on" in shoal("log", row["id"]).stdout and name in shoal("ls").stdout
+
+
+def test_a_hundred_megabytes_of_input_stay_out_of_the_prompt(shoal):
+    prompt = shoal.model.script("len(context), context.count('\\n')", echo)
+    assert shoal("run", prompt, stdin=("x" * 99 + "\n") * 1_000_000).stdout == "(100000000, 1000000)\n"
+    assert max(len(request.raw) for request in shoal.model.seen) < 10_000
+
+
+def test_a_folder_becomes_a_dict_of_its_text_files(shoal):
+    files = {
+        "a.txt": "caf\xe9\r\n".encode("utf-16"),
+        ".gitignore": b"*.log",
+        "b.log": b"ignored",
+        "c.bin": b"\0\1\2\0\0",
+    }
+    for name, data in files.items():
+        (shoal.project / name).write_bytes(data)
+    (shoal.project / "loop").symlink_to(".")
+    subprocess.run(["git", "init", "-q"], cwd=shoal.project, check=True)
+    assert shoal.cell("context", flags=("--context", ".")) == "{'.gitignore': '*.log', 'a.txt': 'caf\xe9\\n'}"
+    assert shoal.cell("context", flags=("--context", "c.bin")) == repr(files["c.bin"])
+
+
+def test_a_silent_pipe_is_mentioned_and_can_be_ignored(shoal):
+    prompt = shoal.model.script(Say("ok"))
+    with shoal.start("run", prompt, stdin=subprocess.PIPE) as run:
+        assert "--no-stdin" in run.stderr.readline()
+        assert run.communicate()[0] == "ok\n"
+    with shoal.start("run", prompt, "--no-stdin", stdin=subprocess.PIPE) as run:
+        assert run.stdout.read() == "ok\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments", "code", "said"),
+    [
+        ({"SHOAL_MODEL": ""}, ["run", "hi"], 2, "no model is set; set"),
+        ({"SHOAL_MODEL": "opnai/gpt"}, ["run", "hi"], 2, "did you mean openai?"),
+        ({"SHOAL_MODEL": "openai/gpt"}, ["run", "hi"], 2, "OPENAI_API_KEY"),
+        ({"SHOAL_API_KEY": "sk-wrong"}, ["run", "hi"], 1, "SHOAL_API_KEY"),
+        ({"SHOAL_CELL_TIMEOUTS": "1"}, ["ls"], 2, "did you mean SHOAL_CELL_TIMEOUT?"),
+        ({"SHOAL_STORE": "/elsewhere"}, ["ls"], 2, "run `shoal down` first"),
+        ({"SHOAL_MAX_RUNNING": "3"}, ["ls"], 2, "run `shoal down` first"),
+        ({}, ["wait", "nobody"], 2, "there is no agent 'nobody'"),
+        ({}, ["run", " "], 2, "the prompt is empty"),
+        ({}, ["run", "hi", "--name", "a/b"], 2, "cannot be a name"),
+        ({}, ["run", "hi", "--context", "absent"], 2, "cannot read --context absent"),
+        ({}, ["run", "hi", "--max-agnets", "3"], 2, "--max-agents"),
+        ({}, ["gc", "--older-than", "old"], 2, "must be a duration"),
+    ],
+)
+def test_bad_input_gets_one_line_with_the_fix(shoal, variables, arguments, code, said):
+    shoal.env |= variables
+    assert said in shoal.refusal(*arguments, code=code)
+
+
+def test_an_unreachable_server_is_named(shoal):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        shoal.env["SHOAL_BASE_URL"] = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
+        assert f"cannot reach {shoal.env['SHOAL_BASE_URL']}" in shoal.refusal("run", "hi", code=1)
+
+
+def test_a_passing_failure_is_retried_and_a_mended_key_is_taken(shoal):
+    failures = [Refuse(503, "busy"), Refuse(429, "slow down", {"retry-after-ms": 10})]
+    name, prompt = shoal.new_name(), shoal.model.script(lambda request: failures.pop() if failures else Say("ok"))
+    shoal.env["SHOAL_API_KEY"] = "sk-wrong"
+    shoal("run", prompt, "--name", name, code=1)
+    shoal.env["SHOAL_API_KEY"] = KEY
+    assert shoal("resume", name).stdout == "ok\n"
+    assert "already named" in shoal.refusal("run", prompt, "--name", name)
+
+
+def test_no_key_is_in_any_file_or_kernel(shoal):
+    leak = shoal.model.script(Refuse(400, f"bad key {KEY}"))
+    output = shoal.cell(f"!env; cat /proc/$PPID/environ\nawait rlm.ask({leak!r})")
+    assert "PATH=" in output and "bad key" in output and KEY not in output and "RAY_AUTH" not in output
+    assert not [file for file in shoal.home.rglob("*") if file.is_file() and KEY.encode() in _bytes_of(file)]
+
+
+def _bytes_of(file):
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:  # another test's agent is writing
+        return b""
+
+
+def test_the_demo_computes_true_facts(shoal):
+    for number in range(20):
+        (shoal.project / f"m{number}.py").write_text("class A:\n    def f(self):\n" + "        pass\n" * (number + 1))
+    (shoal.project / "picture.png").write_bytes(b"\x89PNG\0\0\0\1")
+    shoal.env = {name: shoal.env[name] for name in ("PATH", "HOME", "SHOAL_HOME")}
+    done = shoal("demo")
+    assert "scripted" in done.stderr and "by 3 child agents with a scripted model" in done.stdout
+    assert (
+        "20 text files with 250 lines; 1 binary" in done.stdout and "20 Python functions and 20 classes" in done.stdout
+    )
+    assert "21  m19.py:2 f" in done.stdout
+    Path(shoal.project / "empty").mkdir()
+    assert "0 text files" in shoal("demo", "empty").stdout

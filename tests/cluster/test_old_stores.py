@@ -1,0 +1,47 @@
+"""Every store that a release has written must open, whole."""
+
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.fixtures.make_store import PORT
+from tests.support.model import Say, ScriptedModel
+from tests.support.shoal import Shoal
+
+ARCHIVES = sorted(Path(__file__).parents[1].glob("fixtures/*.tar.gz"))
+
+
+class ForgetfulModel(ScriptedModel):
+    """Finishes whatever a script that it never knew had begun."""
+
+    def __init__(self):
+        super().__init__(port=PORT)
+        self.scripts = {
+            f"s{n}": (lambda r: "rlm.finish(7)" if "JSON" in r.mail or "map1" in r.mail[:40] else Say("went on"),)
+            for n in range(20)
+        }
+        self.numbers = iter(range(20, 100))
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_an_old_store_opens(archive, tmp_path):
+    with tarfile.open(archive) as packed:
+        packed.extractall(tmp_path / "home", filter="data")
+    with ForgetfulModel() as model, Shoal(tmp_path / "home", tmp_path / "project", model) as shoal:
+        assert shoal("wait", "crashed").stdout == "went on\n"
+        outcomes = {path: row["outcome"] for path, row in shoal.agents().items()}
+        assert outcomes == {
+            **dict.fromkeys(("done", "done/map1-0", "done/map1-1", "done/helper", "stopped/map1-0"), "done"),
+            **dict.fromkeys(("crashed", "crashed/map1-0", "crashed/map1-1"), "done"),
+            **dict.fromkeys(("stopped", "stopped/map1-1"), "stopped"),
+            "copy": None,
+        }
+        assert shoal("wait", "done/helper").stdout == '{"n": 3}\n'
+        assert all("matches" in shoal("replay", agent).stdout for agent in ("done", "done/helper", "crashed"))
+        look = "print(numbers, len(text), step, helper.name, len(rlm.history.search('needle hay')) > 0)"
+        for agent in ("done", "copy"):
+            assert shoal.follow_up(agent, look).endswith("[1, 2, 3] 5000 39 helper True")
+        if sys.version_info[:2] == (3, 11):  # classes and functions are bytecode, which each Python has its own of
+            assert shoal.follow_up("done", "rows == [Row(n=1), Row(n=2)]") == "True"

@@ -1,0 +1,213 @@
+"""The swarm's rules, with no I/O."""
+
+import contextlib
+import random
+
+import pytest
+
+from shoal.runtime.contracts import MapOrder, Report, Schema, Task
+from shoal.runtime.errors import LimitReached, NotFamily, ShoalError, UsageError
+from shoal.runtime.swarm.rules import MAX_CRASHES, Rules
+from shoal.runtime.swarm.state import SWARM_LOG, SwarmState
+from shoal.runtime.values import Value
+from tests.support.swarms import swarm_config
+
+TEXT = Value.of_text("text")
+SCHEMA = Schema(key="k", definition=TEXT)
+
+
+class Swarm:
+    def __init__(self, **limits):
+        self.state, self.events, self.serial = SwarmState(), [], 0
+        self.rules = Rules(self.state, lambda event: (self.events.append(event), self.state.apply(event)))
+        self.rules.found("r", "root", swarm_config(**limits), Task(prompt=TEXT))
+        self.root = self.state.root
+
+    def spawn(self, parent, name=None, owes=None):
+        return self.rules.spawn(parent, f"r-{len(self.events)}", name, Task(prompt=TEXT, owes=owes))
+
+    def map(self, parent, size):
+        order = MapOrder(id=f"r-m{len(self.events)}", task=Task(prompt=TEXT), items=[TEXT] * size)
+        batch = self.rules.open_map(parent, order)
+        return order, batch, [self.state.members[item] for item in batch.items]
+
+    def send(self, sender, address):
+        self.serial += 1
+        self.rules.send(sender, (1, self.serial), address, TEXT, None, False)
+
+    def rest(self, member, **report):
+        self.rules.rest(member, Report(consumed=member.posted, assignment=member.assignment, text=TEXT, **report))
+
+
+def kinds(member):
+    return [message.kind for message in member.inbox]
+
+
+def test_an_agent_settles_only_after_its_descendants_and_their_results():
+    swarm = Swarm()
+    child = swarm.spawn(swarm.root)
+    grandchild = swarm.spawn(child)
+    for member in (swarm.root, child, grandchild):
+        swarm.rest(member)
+    assert grandchild.result and not child.result and kinds(child) == ["result"]
+    swarm.rest(child)
+    assert child.result and not swarm.root.result
+    swarm.rest(swarm.root)
+    assert swarm.root.result.outcome == "done"
+
+
+def test_a_running_job_holds_up_the_result():
+    swarm = Swarm()
+    swarm.rest(swarm.root, jobs=True)
+    assert swarm.root.open
+    swarm.rest(swarm.root)
+    assert not swarm.root.open
+
+
+def test_only_parents_siblings_and_children_can_be_reached():
+    swarm = Swarm()
+    a, b = swarm.spawn(swarm.root, "a"), swarm.spawn(swarm.root, "b")
+    leaf = swarm.spawn(a, "leaf")
+    for address in ("parent", "root", "b", "root/b", b.id, "leaf", "root/a/leaf"):
+        swarm.send(a, address)
+    assert (swarm.root.posted, b.posted, leaf.posted) == (3, 4, 3)
+    for sender, address in ((leaf, "root"), (leaf, "root/b"), (b, leaf.id), (a, "a"), (swarm.root, "parent"), (a, "x")):
+        with pytest.raises(NotFamily):
+            swarm.send(sender, address)
+
+
+def test_a_follow_up_steers_an_open_assignment_and_opens_the_next_after_it():
+    swarm = Swarm()
+    child, sibling = swarm.spawn(swarm.root, "child", SCHEMA), swarm.spawn(swarm.root)
+    swarm.send(swarm.root, "child")
+    assert child.assignment == 1
+    swarm.rest(child, finished=TEXT)
+    swarm.send(sibling, "child")
+    swarm.rest(child, finished=Value.of_text("another"))
+    assert child.assignment == 1 and child.result.value == TEXT
+    swarm.send(swarm.root, "child")
+    assert (child.assignment, child.owes, child.result) == (2, None, None)
+
+
+def test_a_child_that_owes_a_schema_is_reminded_twice_and_not_while_it_waits():
+    swarm = Swarm()
+    child = swarm.spawn(swarm.root, owes=SCHEMA)
+    grandchild = swarm.spawn(child)
+    swarm.rest(child)
+    assert kinds(child) == []
+    swarm.rest(grandchild)
+    for _ in range(2):
+        swarm.rest(child)
+        assert kinds(child) == ["reminder"]
+    swarm.rest(child)
+    assert child.result.outcome == "failed" and "rlm.finish" in child.result.reason
+
+
+def test_a_map_is_given_up_when_its_first_ten_fail_alike():
+    swarm = Swarm()
+    _, batch, items = swarm.map(swarm.root, 30)
+    for number, item in enumerate(items[:10]):
+        assert batch.cause is None
+        swarm.rest(item, error=f"HTTP 401 for request {number}")
+    assert batch.cause.startswith("HTTP 401") and batch.pending == 0
+    assert {item.result.outcome for item in items[10:]} == {"stopped"}
+
+
+def test_a_map_goes_on_when_its_failures_differ():
+    swarm = Swarm()
+    _, batch, items = swarm.map(swarm.root, 12)
+    for number, item in enumerate(items[:10]):
+        swarm.rest(item, error="one cause" if number else "another")
+    assert batch.cause is None and batch.pending == 2 and kinds(swarm.root) == ["text"]
+
+
+def test_picking_up_a_stopped_map_resumes_only_its_unfinished_items():
+    swarm = Swarm()
+    order, batch, (done, unfinished) = swarm.map(swarm.root, 2)
+    swarm.rest(done)
+    swarm.rules.stop(swarm.root, "stopped", tell_parent=True)
+    with pytest.raises(LimitReached):
+        swarm.spawn(swarm.root)
+    swarm.rules.tell(swarm.root, "request", TEXT)
+    swarm.rules.open_map(swarm.root, order)
+    assert (done.busy, unfinished.busy, batch.pending) == (False, True, 1)
+    assert unfinished.results[1].outcome == "stopped"
+
+
+def test_resuming_leaves_alone_a_child_that_its_parent_stopped():
+    swarm = Swarm()
+    unwanted, wanted = swarm.spawn(swarm.root), swarm.spawn(swarm.root)
+    swarm.rules.stop(unwanted, "stopped by its parent", tell_parent=False)
+    swarm.rules.stop(swarm.root, "stopped by the user", tell_parent=True)
+    swarm.rules.resume(swarm.root)
+    assert (unwanted.busy, wanted.busy, swarm.root.busy) == (False, True, True)
+
+
+def test_limits_on_depth_and_agents_refuse_the_whole_call():
+    swarm = Swarm(max_depth=1, max_agents=4)
+    with pytest.raises(LimitReached, match="--max-depth"):
+        swarm.spawn(swarm.spawn(swarm.root))
+    with pytest.raises(LimitReached, match=r"only 2 of.*--max-agents"):
+        swarm.map(swarm.root, 3)
+    assert len(swarm.state.members) == 2
+
+
+def test_removing_a_child_frees_its_name():
+    swarm = Swarm()
+    first = swarm.spawn(swarm.root, "a")
+    with pytest.raises(UsageError, match="already have a child"):
+        swarm.spawn(swarm.root, "a")
+    swarm.rules.remove(first)
+    assert swarm.spawn(swarm.root, "a") is swarm.state.at_path("root/a") is not first
+
+
+def test_an_agent_that_keeps_killing_its_actor_fails():
+    swarm = Swarm()
+    for _ in range(MAX_CRASHES):
+        assert swarm.root.open
+        swarm.rules.crashed(swarm.root, "killed")
+    assert "actor died" in swarm.root.result.reason and not swarm.root.busy
+
+
+def act_at_random(swarm, chance):
+    member, other = (chance.choice(list(swarm.state.members.values())) for _ in range(2))
+    actions = {
+        lambda: swarm.rest(member, finished=chance.choice((None, TEXT))): 12,
+        lambda: swarm.rest(member, error="failed"): 1,
+        lambda: swarm.rest(member, jobs=True): 1,
+        lambda: swarm.spawn(member, owes=chance.choice((None, SCHEMA))): 3,
+        lambda: swarm.map(member, 3): 1,
+        lambda: swarm.send(member, other.id): 4,
+        lambda: swarm.rules.tell(member, str(chance.random()), TEXT): 1,
+        lambda: swarm.rules.stop(member, "stopped", tell_parent=True): 1,
+        lambda: swarm.rules.resume(member): 2,
+        lambda: member.parent and swarm.rules.remove(member): 0.3,
+    }
+    with contextlib.suppress(ShoalError):
+        chance.choices(list(actions), actions.values())[0]()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_history_keeps_the_invariants(seed):
+    chance, swarm, results = random.Random(seed), Swarm(max_agents=25), {}
+    state = swarm.state
+    for _ in range(150):
+        act_at_random(swarm, chance)
+        for member in state.members.values():
+            assert state.is_settled(member) == (not any(below.busy for below in state.subtree(member)))
+            assert not (member.open and state.is_settled(member)), "a settled agent has its result"
+            for number, result in member.results.items():
+                assert results.setdefault((member.id, number), result) == result, "a result never changes"
+        for batch in state.batches.values():
+            items = [state.members[item] for item in batch.items]
+            assert batch.pending == sum(item.open and item.is_map_item for item in items)
+
+    replayed = SwarmState()
+    for event in swarm.events:
+        replayed.apply(SWARM_LOG.events.validate_json(SWARM_LOG.events.dump_json(event, exclude_none=True)))
+    checkpointed = SWARM_LOG.states.validate_json(SWARM_LOG.states.dump_json(state, exclude_defaults=True))
+    for copy in (replayed, checkpointed):
+        assert copy == state
+        assert [copy.is_settled(member) for member in copy.members.values()] == [
+            state.is_settled(member) for member in state.members.values()
+        ]
