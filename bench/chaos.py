@@ -38,8 +38,11 @@ def main(leads, leaves, kills, seed):
                 until(lambda: len(shoal.model.requests(leaf)) >= due or run.poll() is not None, "progress", 120)  # noqa: B023
                 time.sleep(chance.random() * 0.15)
                 kind = chance.choices(list(WEIGHTS), WEIGHTS.values())[0]
-                parts = until(lambda: (found := shoal.parts()).get(kind) and found, f"a {kind} to kill", 120)  # noqa: B023
-                assert run.poll() is None, "the swarm ended before the kills did"
+                while kind not in (parts := shoal.parts()) and run.poll() is None and time.monotonic() < began + 3600:
+                    time.sleep(0.02)
+                assert run.poll() is None, (
+                    f"it ended before the kills did: {(shoal.project / 'stderr').read_text()[-500:]}"
+                )
                 everyone |= set(parts["everything"])
                 kill(*parts[kind] if kind == "everything" else [chance.choice(parts[kind])])
                 killed[kind] += 1

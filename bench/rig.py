@@ -14,4 +14,8 @@ def fresh_shoal(port=0, **variables):
         shoal = Shoal(Path(folder, "home"), Path(folder, "project"), model)
         shoal.env |= variables
         with shoal:
-            yield shoal
+            try:
+                yield shoal
+            except Exception:
+                print(*(shoal.home / "daemon.log").read_text().splitlines()[-30:], sep="\n")
+                raise

@@ -13,7 +13,9 @@ import pickle
 import secrets
 import signal
 import socket
+import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,8 +35,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger("shoal.daemon")
 
 LOCK_SECONDS = 30.0
-TEND_SECONDS = 0.2
+TEND_SECONDS = 0.1
 UNLOAD_SECONDS = 10.0
+MAX_FAILED_STARTS = 10
+_RELAY = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Orders:
     status_pipe: int | None = None
     lock: int | None = None
     mandate_pipe: int | None = None
+    failed_starts: int = 0
 
 
 class Daemon:
@@ -57,6 +62,13 @@ class Daemon:
         self._status_pipe = orders.status_pipe
         self._lock = orders.lock
         self._node: LocalNode | None = None
+        self._failed_starts = orders.failed_starts
+        self._ending = threading.RLock()
+        self._mandate: Mandate | None = None
+        self._inherited = b""
+        if orders.mandate_pipe is not None:
+            with open(orders.mandate_pipe, "rb") as pipe:
+                self._inherited = pipe.read()
 
     def run(self) -> NoReturn:
         log_to(str(self._home.log))
@@ -64,10 +76,11 @@ class Daemon:
         try:
             self._take_lock()
             self._node = LocalNode(self._home, self._orders.max_running, self._orders.forks)
+            threading.Thread(target=self._tend, args=(self._node,), daemon=True).start()
             asyncio.run(self._serve(self._node))
         except Exception as error:
-            logger.error("%s", describe(error), exc_info=not isinstance(error, ShoalError))
-            self._tell_starter({"error": to_wire(error)})
+            time.sleep(2 * TEND_SECONDS)  # if Ray's death was the cause, the other thread starts afresh
+            self._fail(error)
         self._exit()
 
     def _take_lock(self) -> None:
@@ -103,9 +116,14 @@ class Daemon:
 
         from shoal.cluster.gateway import Gateway
         from shoal.cluster.steward import Steward
+        from shoal.runtime.contracts import Mandate
 
         loop = asyncio.get_running_loop()
-        steward = Steward(orders.store, self._mandate())
+        where = f"{self._home.path} on {socket.gethostname()}"
+        mandate = self._mandate = (
+            pickle.loads(self._inherited) if self._inherited else Mandate(secrets.token_hex(8), where)
+        )
+        steward = Steward(orders.store, mandate)
         closing: asyncio.Future[str] = loop.create_future()
 
         def close(reason: str) -> None:
@@ -116,7 +134,6 @@ class Daemon:
             loop.add_signal_handler(signum, close, "the daemon was told to stop")
         stewarding = asyncio.create_task(steward.run())
         stewarding.add_done_callback(lambda _: steward.started.notify())
-        tending = asyncio.create_task(self._tend(node, steward.mandate))
         await steward.started.until(lambda: steward.supervisor_pid or stewarding.done())
         if stewarding.done():
             stewarding.result()
@@ -128,12 +145,12 @@ class Daemon:
         logger.info("started, on the store %s", orders.store)
         self._tell_starter({})
 
-        await first_of(closing, stewarding, tending)
-        for task in (stewarding, tending):
-            if task.done():
-                close(describe(task.exception() or RuntimeError("a task ended")))
+        self._failed_starts = 0
+        await first_of(closing, stewarding)
+        if stewarding.done():
+            close(describe(stewarding.exception() or RuntimeError("the steward ended")))
         logger.info("stopping: %s", closing.result())
-        tending.cancel()
+        self._ending.acquire()
         await runner.cleanup()
         if not stewarding.done():
             with contextlib.suppress(TimeoutError, ShoalError):
@@ -147,37 +164,45 @@ class Daemon:
         self._home.socket.chmod(0o600)  # before it listens, so that nobody else can ever connect
         return listener
 
-    def _mandate(self) -> Mandate:
-        from shoal.runtime.contracts import Mandate
+    def _tend(self, node: LocalNode) -> None:
+        """In a thread, since the main one may be stuck in a call to a Ray that has died."""
+        while True:
+            time.sleep(TEND_SECONDS)
+            with self._ending:
+                if not node.tend():
+                    logger.warning("one of Ray's processes died; starting afresh")
+                    self._start_afresh(node)
 
-        if self._orders.mandate_pipe is None:
-            return Mandate(secrets.token_hex(8), f"{self._home.path} on {socket.gethostname()}")
-        with open(self._orders.mandate_pipe, "rb") as pipe:
-            mandate: Mandate = pickle.load(pipe)
-        return mandate
-
-    async def _tend(self, node: LocalNode, mandate: Mandate) -> None:
-        while node.tend():
-            await asyncio.sleep(TEND_SECONDS)
-        logger.warning("one of Ray's processes died; starting afresh")
-        self._start_afresh(node, mandate)
-
-    def _start_afresh(self, node: LocalNode, mandate: Mandate) -> NoReturn:
+    def _start_afresh(self, node: LocalNode) -> NoReturn:
         """A Ray driver cannot outlive its cluster. The keys go through a pipe, so that they never touch a disk."""
+        if self._failed_starts >= MAX_FAILED_STARTS:
+            self._fail(ShoalError(f"Ray keeps dying as it starts; see {self._home.log}"))
         node.stop()
-        reader, writer = os.pipe()
-        data = pickle.dumps(mandate)
-        if os.fork() == 0:
-            os.close(reader)
-            templates.run_and_exit(lambda: open(writer, "wb", buffering=0).write(data))  # noqa: SIM115
-        os.close(writer)
-        kept = [number for number in (reader, self._lock, self._status_pipe) if number is not None]
+        relay = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _RELAY], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        assert relay.stdin is not None and relay.stdout is not None
+        with relay.stdin:
+            relay.stdin.write(self._inherited if self._mandate is None else pickle.dumps(self._mandate))
+        orders = dataclasses.replace(
+            self._orders,
+            status_pipe=self._status_pipe,
+            lock=self._lock,
+            mandate_pipe=relay.stdout.fileno(),
+            failed_starts=self._failed_starts + 1,
+        )
         for name in os.listdir("/dev/fd"):  # Ray's own are not marked to close
             with contextlib.suppress(OSError):
-                os.set_inheritable(int(name), int(name) in (0, 1, 2, *kept))
-        orders = dataclasses.replace(self._orders, status_pipe=self._status_pipe, lock=self._lock, mandate_pipe=reader)
+                os.set_inheritable(
+                    int(name), int(name) in (0, 1, 2, orders.status_pipe, orders.lock, orders.mandate_pipe)
+                )
         command = templates.python_command("shoal.cluster.daemon", json.dumps(dataclasses.asdict(orders)))
         os.execv(command[0], command)
+
+    def _fail(self, error: Exception) -> NoReturn:
+        logger.error("%s", describe(error), exc_info=None if isinstance(error, ShoalError) else error)
+        self._tell_starter({"error": to_wire(error)})
+        self._exit()
 
     def _tell_starter(self, status: dict[str, object]) -> None:
         if self._status_pipe is not None:
@@ -186,6 +211,7 @@ class Daemon:
             self._status_pipe = None
 
     def _exit(self) -> NoReturn:
+        self._ending.acquire()
         if self._node:
             self._home.socket.unlink(missing_ok=True)
             self._node.stop()

@@ -9,16 +9,12 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from shoal.actors.node import NodeSetup
 from shoal.runtime import templates
 from shoal.runtime.home import Home
 from shoal.runtime.kernel import processes
 from shoal.runtime.kernel.launch import KEEPER_MODULE
-
-if TYPE_CHECKING:
-    from shoal.cluster.ray_private import LeanNode
 
 LOOPBACK = "127.0.0.1"
 NAMESPACE = "shoal"
@@ -53,7 +49,7 @@ class LocalNode:
         self._folder = home.sockets() / "node"
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
-        self._ray: LeanNode | None = None
+        self._ray: list[subprocess.Popen[bytes]] = []
         self.forks = forks
         kernels = self._folder / "kernels.sock"
         setup = NodeSetup(
@@ -78,9 +74,11 @@ class LocalNode:
 
         from shoal.cluster import ray_private
 
-        self._ray = ray_private.start_head(LOOPBACK, self._folder, self._templates[-1].path if self.forks else None)
+        address = ray_private.start_head(
+            LOOPBACK, self._folder, self._templates[-1].path if self.forks else None, self._ray
+        )
         ray.init(
-            self._ray.gcs_address,
+            address,
             namespace=NAMESPACE,
             log_to_driver=False,
             logging_level=logging.ERROR,
@@ -93,7 +91,7 @@ class LocalNode:
         processes.reap()  # orphans end up beneath this process
         for template in self._templates:
             template.keep_alive()
-        return self._ray is not None and all(process.poll() is None for process in self._ray.processes)
+        return all(process.poll() is None for process in self._ray)
 
     def stop(self) -> None:
         processes.end_descendants()

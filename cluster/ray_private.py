@@ -39,35 +39,30 @@ SYSTEM_CONFIG: dict[str, Any] = {
 class LeanNode(node.Node):
     """A GCS and a raylet, and nothing else."""
 
-    def __init__(self, params: parameter.RayParams, worker_template: Path | None) -> None:
-        self._worker_template = worker_template
-        super().__init__(params, head=True, shutdown_at_exit=False, spawn_reaper=True)
-
     def start_api_server(self, **_: Any) -> None:
         pass
 
     def start_raylet(self, *arguments: Any, **options: Any) -> None:
         for name in _UNUSED_PORTS:  # the raylet waits for its agents to name their ports
             _raylet.persist_port(self.get_session_dir_path(), self.node_id, name, -1)  # type: ignore[attr-defined]
-        with self._own_commands():
-            super().start_raylet(*arguments, **options)
+        super().start_raylet(*arguments, **options)
 
-    @contextlib.contextmanager
-    def _own_commands(self) -> Iterator[None]:
-        start_process = services.start_ray_process
 
-        def start_changed(command: list[str], *arguments: Any, **options: Any) -> Any:
-            return start_process(rewrite_raylet_command(command, self._worker_template), *arguments, **options)
+@contextlib.contextmanager
+def _own_commands(worker_template: Path | None, started: list[subprocess.Popen[bytes]]) -> Iterator[None]:
+    start_process = services.start_ray_process
 
-        services.start_ray_process = start_changed
-        try:
-            yield
-        finally:
-            services.start_ray_process = start_process
+    def start_changed(command: list[str], kind: str, **options: Any) -> Any:
+        changed = rewrite_raylet_command(command, worker_template) if kind == "raylet" else command
+        info = start_process(changed, kind, **options)
+        started.append(info.process)
+        return info
 
-    @property
-    def processes(self) -> list[subprocess.Popen[bytes]]:
-        return [info.process for infos in self.all_processes.values() for info in infos]
+    services.start_ray_process = start_changed  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        services.start_ray_process = start_process
 
 
 def rewrite_raylet_command(command: list[str], worker_template: Path | None) -> list[str]:
@@ -88,8 +83,11 @@ def rewrite_raylet_command(command: list[str], worker_template: Path | None) -> 
     return [f"{name}={changes[name]}" if (name := part.partition("=")[0]) in changes else part for part in command]
 
 
-def start_head(address: str, folder: Path, worker_template: Path | None) -> LeanNode:
-    """Call from the main thread: on Linux, Ray's processes die with the thread that started them."""
+def start_head(address: str, folder: Path, worker_template: Path | None, started: list[subprocess.Popen[bytes]]) -> str:
+    """Returns the GCS's address. Each process is added to `started` at once, since Ray is slow to notice a death.
+
+    Call from the main thread: on Linux, Ray's processes die with the thread that started them.
+    """
     params = parameter.RayParams(
         node_ip_address=address,
         temp_dir=str(folder),
@@ -100,7 +98,8 @@ def start_head(address: str, folder: Path, worker_template: Path | None) -> Lean
         resources={"TPU": 0},  # detecting them asks a metadata address
         _system_config=dict(SYSTEM_CONFIG),
     )
-    return LeanNode(params, worker_template)
+    with _own_commands(worker_template, started):
+        return str(LeanNode(params, head=True, shutdown_at_exit=False, spawn_reaper=True).gcs_address)
 
 
 def preload_worker() -> None:
