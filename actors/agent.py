@@ -24,7 +24,7 @@ CHECK_IN_SECONDS = 60.0
 class Agent:
     def __init__(self, supervisor: Any, store_url: str) -> None:
         node.log_to(node.this_node().log)
-        self._store_url = store_url
+        self._store = open_store(store_url)
         self._supervisor = cast(AgentDesk, calls.Insistent(supervisor, "agents", SUPERVISOR_PATIENCE_SECONDS))
         self._host = Host(self._be_agent)
         self._checking_in: asyncio.Task[None] | None = None
@@ -44,10 +44,10 @@ class Agent:
 
     async def _be_agent(self, lease: Lease) -> Pulse:
         """All that belongs to the agent is made here, so that the next one inherits nothing."""
-        places = node.this_node().kernel_places
+        here = node.this_node()
         model = HttpModel(lease.credentials.keys, lease.credentials.environment)
         world = Surroundings(
-            open_store(self._store_url), model, lambda: IPythonKernel(places), self._supervisor, time.time
+            self._store, model, lambda: IPythonKernel(here.kernel_places), self._supervisor, time.time, here.folder
         )
         try:
             return await Session(lease, world).run()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import secrets
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,69 +15,134 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shoal.actors import calls, node
 from shoal.actors.agent import Agent
-from shoal.runtime.contracts import Lease, Pulse, Ticket
+from shoal.actors.roster import Post, Roster
+from shoal.runtime.contracts import Lease, Mandate, Pulse, Ticket
 from shoal.runtime.errors import Fenced, Unreachable
 from shoal.runtime.swarm.fleet import Node, Worker
-from shoal.runtime.tasks import each
+from shoal.runtime.tasks import each, first_of
 
 START_SECONDS = 60.0
-ADOPT_SECONDS = 15.0
-_PREFIX = "agent"
+ADOPT_SECONDS = 10.0
+TOKEN_MEMORY_BYTES = 2**20
+"""Each actor holds this much of Ray's logical memory, which tells the autoscaler that its node is in use."""
+MAX_NODES_ASKED_FOR = 200
+_POOLED, _DEDICATED = "agent", "dedicated"
 
 
 @dataclass(eq=False)
 class RayWorker:
     actor: Any
+    post: Post
     node: str
-    pid: int
+    reusable: bool
+    pid: int | None = None
+
+    async def greet(self, generation: int) -> Ticket | None:
+        self.pid, ticket = await self._unless_lost(calls.call(self.actor, "adopt", generation))
+        return ticket  # type: ignore[no-any-return]
 
     async def run(self, lease: Lease) -> Pulse:
-        pulse: Pulse = await calls.call(self.actor, "run", lease)
+        if self.pid is None:
+            await self.greet(lease.ticket.generation)
+        pulse: Pulse = await self._unless_lost(calls.call(self.actor, "run", lease))
         return pulse
 
     async def join(self, ticket: Ticket) -> Pulse:
-        pulse: Pulse = await calls.call(self.actor, "join", ticket)
+        pulse: Pulse = await self._unless_lost(calls.call(self.actor, "join", ticket))
         return pulse
 
     def kill(self) -> None:
         ray.kill(self.actor)
 
+    async def _unless_lost(self, call: Awaitable[Any]) -> Any:
+        """Ray can take a minute to give up a node that is cut off."""
+        answer = asyncio.ensure_future(call)
+        try:
+            await first_of(answer, self.post.lost)
+            if answer.done():
+                return answer.result()
+            raise Unreachable(f"its node {self.post.address} was lost")
+        finally:
+            answer.cancel()
+
 
 class RayFleet:
-    def __init__(self, store_url: str) -> None:
-        context = ray.get_runtime_context()
+    def __init__(self, store_url: str, mandate: Mandate) -> None:
+        self.roster = Roster(store_url, mandate)
         self._store_url = store_url
-        self._supervisor = context.current_actor
-        self._here = context.get_node_id()
+        self._mandate = mandate
+        self._supervisor = ray.get_runtime_context().current_actor
         self._generation = 0
         self._agent_class: Any = ray.remote(Agent)
+        self._demand: tuple[list[dict[str, float]], Any] = ([], None)
 
     async def nodes(self) -> list[Node]:
-        return [node.measure(self._here)]
+        return await self.roster.nodes()
 
     async def start(self, node: str) -> Worker:
-        placement = NodeAffinitySchedulingStrategy(node, soft=False)
-        # Named and detached, so that it outlives the supervisor that made it and the next can find it.
-        name = f"{_PREFIX}:{node}:{secrets.token_hex(6)}"
-        options = self._agent_class.options(name=name, lifetime="detached", num_cpus=0, scheduling_strategy=placement)
-        worker, _ = await self._greet(options.remote(self._supervisor, self._store_url), node, START_SECONDS)
-        return worker
+        if node not in self.roster.posts:
+            raise Unreachable("its node has gone")
+        return (await self._greet(self._create(_POOLED, self.roster.posts[node], {}), START_SECONDS))[0]
+
+    def dedicated(self, node: str, resources: dict[str, float]) -> Worker | None:
+        return self._create(_DEDICATED, self.roster.posts[node], resources) if node in self.roster.posts else None
+
+    def _create(self, kind: str, post: Post, resources: dict[str, float]) -> RayWorker:
+        custom = dict(resources)
+        options = self._agent_class.options(
+            # Named and detached, so that it outlives the supervisor that made it and the next can find it.
+            name=f"{kind}:{self._mandate.daemon}:{post.id}:{secrets.token_hex(6)}",
+            lifetime="detached",
+            scheduling_strategy=NodeAffinitySchedulingStrategy(post.id, soft=False),
+            num_cpus=custom.pop("CPU", 0),
+            num_gpus=custom.pop("GPU", 0),
+            memory=custom.pop("memory", TOKEN_MEMORY_BYTES),
+            resources=custom,
+        )
+        return RayWorker(options.remote(self._supervisor, self._store_url), post, post.id, reusable=kind == _POOLED)
 
     async def survivors(self, generation: int) -> list[tuple[Worker, Ticket | None]]:
         self._generation = generation
 
         async def find(name: str) -> tuple[Worker, Ticket | None] | None:
+            kind, daemon, node, _ = name.split(":")
             with contextlib.suppress(ValueError, Unreachable, Fenced):  # it has died since it was listed
-                return await self._greet(ray.get_actor(name), name.split(":")[1], ADOPT_SECONDS)
+                actor, post = ray.get_actor(name), self.roster.posts.get(node)
+                if post and daemon == self._mandate.daemon:
+                    return await self._greet(RayWorker(actor, post, node, reusable=kind == _POOLED), ADOPT_SECONDS)
+                ray.kill(actor)  # an earlier daemon's, on a Ray that outlived it
             return None
 
-        names = [name for name in ray.util.list_named_actors() if name.startswith(f"{_PREFIX}:")]
-        return [found for found in await each(names, find, at_once=1000) if found]
+        return [found for found in await each(worker_names(), find, at_once=1000) if found]
 
-    async def _greet(self, actor: Any, node: str, patience: float) -> tuple[Worker, Ticket | None]:
+    async def _greet(self, worker: RayWorker, patience: float) -> tuple[Worker, Ticket | None]:
         try:
-            pid, ticket = await asyncio.wait_for(calls.call(actor, "adopt", self._generation), patience)
+            return worker, await asyncio.wait_for(worker.greet(self._generation), patience)
         except (TimeoutError, Unreachable) as error:
-            ray.kill(actor)
+            worker.kill()
             raise Unreachable(str(error) or f"it did not answer within {patience:.0f} s") from None
-        return RayWorker(actor, node, pid), ticket
+
+    async def release(self, node: str) -> None:
+        await self.roster.release(node)
+
+    def want(self, agents: int, resources: list[dict[str, float]]) -> None:
+        """Show the autoscaler a placement group of the size that the work calls for.
+
+        Nothing runs in it. `request_resources` would say the same, but would overwrite other jobs' requests.
+        """
+        if not self._mandate.has_other_nodes:
+            return
+        posts = self.roster.posts.values()
+        sizes = [post.resources[node.SLOTS] for post in posts if node.SLOTS in post.resources]
+        bundle, size = ({node.SLOTS: min(sizes)}, min(sizes)) if sizes else ({"CPU": 1.0}, node.MAX_RUNNING_PER_CORE)
+        bundles = ([bundle] * math.ceil(agents / size) + resources)[:MAX_NODES_ASKED_FOR]
+        asked, group = self._demand
+        if bundles != asked:
+            if group:
+                ray.util.remove_placement_group(group)
+            self._demand = (bundles, ray.util.placement_group(bundles) if bundles else None)
+
+
+def worker_names() -> list[str]:
+    """Of this home's namespace alone, so never another job's."""
+    return [name for name in ray.util.list_named_actors() if name.startswith((f"{_POOLED}:", f"{_DEDICATED}:"))]

@@ -13,10 +13,13 @@ from pathlib import Path
 
 import psutil
 
+from shoal.runtime.home import Home
 from shoal.runtime.kernel.launch import KernelPlaces
-from shoal.runtime.swarm.fleet import Node
 
 VARIABLE = "_SHOAL_NODE"
+SLOTS = "shoal_agents"
+"""The Ray resource by which a node says how many agents it can run."""
+ADMITTED, DRAINED = "admitted", "drained"
 AGENT_BYTES = 100 * 2**20
 """An actor, its kernel and some room for its variables."""
 RESERVED_SHARE = 0.1
@@ -27,24 +30,45 @@ MAX_RUNNING_PER_CORE = 48
 class NodeSetup:
     """Whoever starts a node leaves this in the environment of its workers."""
 
+    home: str
     sockets: str
-    scratch: str
-    log: str
-    kernel_template: str | None
-    max_running: int | None
+    kernel_template: str | None = None
+    max_running: int | None = None
 
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(dataclasses.asdict(self))}
 
     @property
+    def folder(self) -> Path:
+        return Path(self.home)
+
+    @property
+    def log(self) -> str:
+        return str(Home(self.folder).log)
+
+    @property
+    def verdict(self) -> Path:
+        """ADMITTED, DRAINED, or why the supervisor refuses this node."""
+        return Path(self.sockets, "verdict")
+
+    @property
+    def leaving(self) -> Path:
+        """Exists once this node wants to be drained."""
+        return Path(self.sockets, "leaving")
+
+    @property
     def kernel_places(self) -> KernelPlaces:
-        template = Path(self.kernel_template) if self.kernel_template else None
-        return KernelPlaces(Path(self.sockets), Path(self.scratch), template)
+        return KernelPlaces(Path(self.sockets), Path(self.kernel_template) if self.kernel_template else None)
 
 
 @functools.cache
 def this_node() -> NodeSetup:
-    return NodeSetup(**json.loads(os.environ[VARIABLE]))
+    if VARIABLE in os.environ:
+        return NodeSetup(**json.loads(os.environ[VARIABLE]))
+    home = Home(Home.find().path / "guest")  # on a node that someone else started
+    home.create()
+    home.sockets().mkdir(mode=0o700, exist_ok=True)
+    return NodeSetup(str(home.path), str(home.sockets()))
 
 
 def log_to(file: str) -> None:
@@ -55,16 +79,12 @@ def log_to(file: str) -> None:
     logger.setLevel(logging.INFO)
 
 
-def measure(node_id: str) -> Node:
+def capacity() -> tuple[int, int, int]:
+    """Cores, how many agents may run at once unless a setting says otherwise, and how many more fit in memory."""
     total, free = _memory()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     by_memory = max(1, int(total * (1 - RESERVED_SHARE)) // AGENT_BYTES)
-    return Node(
-        id=node_id,
-        cores=cores,
-        max_running=this_node().max_running or min(by_memory, MAX_RUNNING_PER_CORE * cores),
-        room=int(free - total * RESERVED_SHARE) // AGENT_BYTES,
-    )
+    return cores, min(by_memory, MAX_RUNNING_PER_CORE * cores), int(free - total * RESERVED_SHARE) // AGENT_BYTES
 
 
 def _memory() -> tuple[int, int]:

@@ -27,6 +27,7 @@ class Supervisor:
         self._store_url = store_url
         self._starting: asyncio.Task[rules.Supervisor] | None = None
         self._supervisor: rules.Supervisor | None = None
+        self._fleet: RayFleet
         self._started = Signal()
 
     async def call(self, name: str, *arguments: Any) -> Any:
@@ -42,11 +43,14 @@ class Supervisor:
             logger.error("the supervisor is restarting", exc_info=await self._supervisor.failure())
             os._exit(1)
         desk, _, method = name.partition(".")
-        return await getattr(getattr(self._supervisor, desk), method)(*arguments)
+        return await getattr(self._fleet.roster if desk == "roster" else getattr(self._supervisor, desk), method)(
+            *arguments
+        )
 
     async def _start(self, mandate: Mandate) -> int:
         if self._starting is None or (self._starting.done() and self._supervisor is None):
-            start = rules.Supervisor.start(open_store(self._store_url), RayFleet(self._store_url), time.time, mandate)
+            self._fleet = RayFleet(self._store_url, mandate)
+            start = rules.Supervisor.start(open_store(self._store_url), self._fleet, time.time, mandate)
             self._starting = asyncio.create_task(start)
         self._supervisor = await self._starting
         self._started.notify()

@@ -6,7 +6,6 @@ import json
 import os
 import select
 import stat
-import subprocess
 import sys
 from pathlib import Path
 from typing import BinaryIO
@@ -14,12 +13,10 @@ from typing import BinaryIO
 from shoal.cli.terminal import note
 from shoal.runtime.errors import UsageError
 from shoal.runtime.text import clean, counted, decode
+from shoal.runtime.workspace.listing import list_files
 
 MAX_CONTEXT_BYTES = 256 * 2**20
-MAX_FILES = 200_000
 QUIET_SECONDS = 1.0
-GIT_SECONDS = 60
-_NEVER_READ = frozenset({".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv"})
 
 Context = tuple[str, bytes]
 """A value's kind and bytes."""
@@ -75,7 +72,7 @@ def _from_folder(folder: Path) -> Context:
     texts: dict[str, str] = {}
     left_out: list[str] = []
     size = 0
-    for name in _file_names(folder):
+    for name in list_files(folder).names:
         try:
             text = _text_of(folder / name)
         except OSError:
@@ -101,21 +98,3 @@ def _text_of(file: Path) -> str | None:
             return None
         stream.seek(0)
         return decode(_read_bounded(stream, str(file)))
-
-
-def _file_names(folder: Path) -> list[str]:
-    """What git does not ignore, or without git, all but the usual heaps of others' files."""
-    try:
-        command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-        listed = subprocess.run(command, cwd=folder, capture_output=True, timeout=GIT_SECONDS, check=True).stdout
-        names = [os.fsdecode(name) for name in listed.split(b"\0") if name]
-    except (OSError, subprocess.SubprocessError):
-        names = []
-    for parent, folders, files in os.walk(folder) if not names else ():
-        folders[:] = [name for name in folders if name not in _NEVER_READ]
-        names += [os.path.relpath(os.path.join(parent, name), folder) for name in files]
-        if len(names) > MAX_FILES:
-            break
-    if len(names) > MAX_FILES:
-        raise UsageError(f"{folder} has over {MAX_FILES:,} files; name its path in the prompt instead")
-    return sorted(set(names))

@@ -15,11 +15,6 @@ from shoal.runtime.home import Home
 from shoal.runtime.text import counted
 
 
-def _bare_client() -> Client:
-    """One that reads no settings, so that a wrong setting cannot keep a daemon from being seen or stopped."""
-    return Client(Home.find(), settings.Settings(), current_directory(), note)
-
-
 @click.command()
 def up() -> None:
     """Start the daemon, which any command that needs it also does."""
@@ -29,12 +24,8 @@ def up() -> None:
 @click.command()
 def down() -> None:
     """Stop the daemon and all that it started. Unfinished work goes on when it next starts."""
-    client = _bare_client()
-    try:
-        client.request_once("POST", "down")
-    except Unreachable:
+    if not launch.stop_daemon(Home.find()):
         note("the daemon is not running")
-    launch.wait_until_gone(client.home)
 
 
 @click.command()
@@ -42,7 +33,11 @@ def down() -> None:
 def status(as_json: bool) -> None:
     """Show the daemon and its nodes, without starting it."""
     try:
-        found = _bare_client().request_once("GET", "status")
+        client = open_client()
+    except UsageError:  # a wrong setting must not keep the daemon from being seen
+        client = Client(Home.find(), settings.Settings(), current_directory(), note)
+    try:
+        found = client.request_once("GET", "status")
     except Unreachable:
         found = {"pid": None, "supervisor_pid": None, "nodes": []}
     if as_json:
@@ -59,7 +54,7 @@ def _describe(found: Json) -> str:
     ]
     for node in found["nodes"]:
         load = f"{node['loaded']} loaded, {node['running']} of {node['max_running']} running"
-        lines.append(f"node        {node['id'][:12]}: {load}")
+        lines.append(f"node        {node['address']} {node['state']}: {node['reason'] or load}")
     if not found["forked_workers"]:
         lines.append("workers     stock Ray workers and cold kernels, which are slower to start than forked ones")
     return "\n".join(lines)

@@ -114,6 +114,13 @@ def clone(context: click.Context, agent: str, name: str | None, as_json: bool) -
 
 
 @click.command()
+@click.argument("agent")
+def diff(agent: str) -> None:
+    """Print what an agent has changed in its worktree, as a patch for `git apply`."""
+    give(open_client().request("GET", "agent/diff", agent=agent), is_text=False)
+
+
+@click.command()
 @click.argument("swarms", nargs=-1, required=True)
 def rm(swarms: tuple[str, ...]) -> None:
     """Delete whole swarms that have settled."""

@@ -8,7 +8,7 @@ import sys
 import click
 
 import shoal
-from shoal.cli import daemon_commands, history_commands, swarm_commands
+from shoal.cli import cluster_commands, daemon_commands, history_commands, swarm_commands
 from shoal.cli.terminal import complain
 from shoal.runtime.errors import ShoalError, describe
 
@@ -25,6 +25,7 @@ for module in (swarm_commands, history_commands, daemon_commands):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)
+cli.add_command(cluster_commands.cluster)
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import dataclasses
 
 from shoal.cli.context import Context
 from shoal.cli.session import new_id
+from shoal.cli.terminal import note
 from shoal.cli.waiting import start_and_wait
 from shoal.cluster.client import Client, Json
 from shoal.runtime.agent.prompt import project_instructions
@@ -28,6 +29,11 @@ def run_swarm(
         "settings": dataclasses.asdict(client.settings),
         "caller": client.caller,
     }
+    if client.settings.gateway:
+        from shoal.cli.uploading import upload_directory
+
+        swarm["workspace"] = upload_directory(client)
+        note("the swarm works in a copy of this directory; `shoal diff NAME | git apply` brings its changes back")
     if context:
         swarm["context"] = client.request("PUT", "values", context[1], swarm=swarm["id"], kind=context[0])
     return start_and_wait(client, lambda: client.request("POST", "swarms", swarm), detach, as_json)

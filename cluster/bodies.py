@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+import json
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from aiohttp import web
+from pydantic import Field, ValidationError
 
+from shoal.runtime.contracts import Workspace
+from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
 from shoal.runtime.settings import Settings
 from shoal.runtime.text import MAX_MESSAGE_CHARACTERS
 from shoal.runtime.values import Value
+
+B = TypeVar("B", bound=Frozen)
 
 SWARM_ID = r"[0-9a-f]{10}"
 
@@ -36,6 +42,7 @@ class NewSwarm(Frozen):
     prompt: Text
     context: Value | None = None
     directory: str
+    workspace: Workspace = Workspace()
     instructions: str = ""
     settings: Settings
     caller: Caller
@@ -68,3 +75,14 @@ class Rewind(Frozen):
 
 class Collect(Frozen):
     older_than: float | None = None
+
+
+async def read(request: web.Request, kind: type[B]) -> B:
+    try:
+        # Python's own parser first: an environment may hold bytes that are not UTF-8, as lone surrogates.
+        return kind.model_validate(json.loads(await request.read()))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+    except ValueError:
+        raise UsageError("the request's body is not JSON") from None

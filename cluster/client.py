@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import http.client
 import json
+import os
 import socket
+import string
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import shoal
 from shoal.cluster import launch
@@ -24,6 +26,7 @@ Json = dict[str, Any]
 
 SILENCE_SECONDS = 600.0
 MAX_RECONNECTS = 20
+MAX_REMOTE_RECONNECTS = 1500
 RECONNECT_PAUSE_SECONDS = 0.2
 _LOST = (OSError, http.client.HTTPException)
 
@@ -51,7 +54,8 @@ class Client:
         self.resumes = True
         """Whether to lend this command's credentials to swarms that are waiting for some."""
         self._notify = notify
-        self._greeted = False
+        self._token = quote(os.environ.get("SHOAL_TOKEN", "").strip(), safe=string.punctuation, errors="replace")
+        self._greeted = self._has_answered = False
 
     def connect(self) -> None:
         for _ in self._attempts():
@@ -62,12 +66,13 @@ class Client:
     def _greet(self) -> None:
         if self._greeted:
             return
-        launch.ensure_daemon(self.home, self.settings)
+        if not self.settings.gateway:
+            launch.ensure_daemon(self.home, self.settings)
         hello = {"version": shoal.__version__, "store": self.settings.store, "max_running": self.settings.max_running}
         answer = self.request_once("POST", "hello", hello | {"caller": self.caller if self.resumes else None})
         if answer["resumed"]:
             self._notify(f"resumed {', '.join(answer['resumed'])}")
-        self._greeted = True
+        self._greeted = self._has_answered = True
 
     def request(self, method: str, route: str, body: Json | bytes | None = None, **query: object) -> Any:
         for _ in self._attempts():
@@ -105,7 +110,15 @@ class Client:
                     yield item
         raise Unreachable("the stream was cut off")
 
+    def _connection(self) -> http.client.HTTPConnection:
+        if self.settings.gateway:
+            return http.client.HTTPConnection(self.settings.gateway, timeout=SILENCE_SECONDS)
+        return _UnixConnection(self.home.socket)
+
     def _attempts(self) -> Iterator[bool]:
+        if self.settings.gateway:  # once it has answered, wait for a tunnel or a head to come back
+            yield from [True] * (MAX_REMOTE_RECONNECTS if self._has_answered else 1)
+            raise ShoalError(f"cannot reach the gateway at {self.settings.gateway}; check the head and the SSH tunnel")
         yield from [True] * MAX_RECONNECTS
         raise ShoalError(f"the daemon keeps dying; see {self.home.log}")
 
@@ -123,9 +136,10 @@ class Client:
     ) -> Iterator[http.client.HTTPResponse]:
         given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
         data = json.dumps(body).encode() if isinstance(body, dict) else body
-        with contextlib.closing(_UnixConnection(self.home.socket)) as connection:
+        headers = {"authorization": f"Bearer {self._token}"} if self.settings.gateway else {}
+        with contextlib.closing(self._connection()) as connection:
             try:
-                connection.request(method, f"/v1/{route}?{given}", data)
+                connection.request(method, f"/v1/{route}?{given}", data, headers)
                 response = connection.getresponse()
                 if response.status != 200:
                     raise _refusal(response)

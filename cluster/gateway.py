@@ -4,62 +4,67 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import json
-import logging
 import os
 import re
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any, TypeVar, get_args
 
 from aiohttp import web
-from pydantic import ValidationError
 
 import shoal
-from shoal.cluster import bodies, streams
+from shoal.cluster import bodies, middleware, streams
+from shoal.cluster.orders import Orders
 from shoal.cluster.steward import Steward
+from shoal.cluster.workspace_routes import WorkspaceRoutes
 from shoal.runtime import environment
 from shoal.runtime.agent import branching
 from shoal.runtime.agent.prompt import TOOL_DESCRIPTION, base_prompt
-from shoal.runtime.contracts import Credentials, Limits, Profile, SwarmConfig, Task
-from shoal.runtime.errors import ShoalError, UnknownAgent, UsageError, to_wire
-from shoal.runtime.frozen import Frozen
+from shoal.runtime.contracts import Credentials, Limits, Profile, SwarmConfig, Task, WorkspaceSettings
+from shoal.runtime.errors import ShoalError, UsageError
 from shoal.runtime.home import Home
 from shoal.runtime.models.catalogue import resolve_model
-from shoal.runtime.packing import MAX_VALUE_BYTES, Kind, Packed
+from shoal.runtime.packing import Kind, Packed
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.segments import LogReader
-from shoal.runtime.storage.store import Store
 from shoal.runtime.swarm.cleanup import Freed
 
-logger = logging.getLogger(__name__)
-
-B = TypeVar("B", bound=Frozen)
 T = TypeVar("T")
 
 CHANGE_SECONDS = 60.0
+DRAIN_SECONDS = 180.0
+MAX_UPLOAD_BYTES = 2**31
 
 
-@dataclasses.dataclass
 class Gateway:
-    home: Home
-    store_url: str
-    max_running: int | None
-    forks: bool
-    store: Store
-    steward: Steward
-    closing: asyncio.Future[str]
-    """Set, with the reason, when the daemon is to stop."""
+    def __init__(self, home: Home, orders: Orders, store: Store, steward: Steward) -> None:
+        self.home = home
+        self.orders = orders
+        self.store = store
+        self.steward = steward
+        self.closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
-    def application(self) -> web.Application:
-        app = web.Application(middlewares=[_errors_as_json], client_max_size=MAX_VALUE_BYTES + 1)
+    def close(self, reason: str) -> None:
+        if not self.closing.done():
+            self.closing.set_result(reason)
+
+    def application(self, token: str | None) -> web.Application:
+        """With a token, for a door that others than the daemon's owner could knock on."""
+        guards = [middleware.bearer(token)] if token else []
+        app = web.Application(middlewares=[*guards, middleware.errors_as_json], client_max_size=MAX_UPLOAD_BYTES)
+        copies = WorkspaceRoutes(self.store, self.steward)
         watching = streams.Streams(self.store, self.steward, self.closing)
         app.add_routes(
             [
                 web.post("/v1/hello", self.hello),
                 web.get("/v1/status", self.status),
-                web.post("/v1/down", self.down),
+                web.post("/v1/cluster/drain", self.drain),
+                web.put("/v1/workspace", copies.upload),
+                web.get("/v1/workspace", copies.download),
+                web.get("/v1/workspace/exists", copies.exists),
+                web.get("/v1/agent/diff", copies.diff),
                 web.put("/v1/values", self.upload),
                 web.get("/v1/values", self.download),
                 web.post("/v1/swarms", self.found),
@@ -83,14 +88,16 @@ class Gateway:
 
     async def hello(self, request: web.Request) -> web.Response:
         """Begins every command: checks that it suits this daemon, and lends its credentials to swarms that lack any."""
-        body = await _body(request, bodies.Hello)
+        body = await bodies.read(request, bodies.Hello)
         restart = "run `shoal down` first (unfinished work goes on afterwards), or use another SHOAL_HOME"
         if body.version != shoal.__version__:
             raise UsageError(f"the daemon is Shoal {shoal.__version__} and this command is {body.version}; {restart}")
-        if body.store not in (None, self.store_url):
-            raise UsageError(f"the running daemon uses the store {self.store_url}, not {body.store}; {restart}")
-        if body.max_running not in (None, self.max_running):
-            raise UsageError(f"the running daemon has SHOAL_MAX_RUNNING={self.max_running or 'unset'}; {restart}")
+        if body.store not in (None, self.orders.store):
+            raise UsageError(f"the running daemon uses the store {self.orders.store}, not {body.store}; {restart}")
+        if body.max_running not in (None, self.orders.max_running):
+            raise UsageError(
+                f"the running daemon has SHOAL_MAX_RUNNING={self.orders.max_running or 'unset'}; {restart}"
+            )
         taken = {}
         if body.caller:
             credentials = self._credentials(body.caller)
@@ -101,13 +108,22 @@ class Gateway:
 
     async def status(self, request: web.Request) -> web.Response:
         report = await self.steward.users.status()
-        own = {"version": shoal.__version__, "store": self.store_url, "forked_workers": self.forks}
+        unused = {"loaded": 0, "running": 0, "max_running": 0, "labels": {}, "resources": {}}
+        report["nodes"] = [
+            node | report["nodes"].get(node["id"], unused) for node in await self.steward.roster.report()
+        ]
+        own = {"version": shoal.__version__, "store": self.orders.store, "forked_workers": self.orders.forks}
         return web.json_response({"pid": os.getpid(), "supervisor_pid": self.steward.supervisor_pid, **report, **own})
 
-    async def down(self, request: web.Request) -> web.Response:
-        if not self.closing.done():
-            self.closing.set_result("the daemon was shut down; unfinished work goes on with the next shoal command")
-        return web.json_response({"pid": os.getpid()})
+    async def drain(self, request: web.Request) -> web.Response:
+        """Answers once the node holds no agent."""
+        node = await self.steward.roster.drain(request.query.get("node", ""))
+        deadline = asyncio.get_running_loop().time() + DRAIN_SECONDS
+        while (await self.steward.users.status())["nodes"].get(node, {}).get("loaded"):
+            if asyncio.get_running_loop().time() > deadline:
+                raise ShoalError("the node is still draining; see `shoal cluster status`")
+            await asyncio.sleep(streams.TICK_SECONDS)
+        return web.json_response({"id": node})
 
     # Values
 
@@ -127,7 +143,7 @@ class Gateway:
     # Swarms
 
     async def found(self, request: web.Request) -> web.Response:
-        body = await _body(request, bodies.NewSwarm)
+        body = await bodies.read(request, bodies.NewSwarm)
         settings, blobs = body.settings, Blobs(self.store, body.id)
         window = settings.context_window
         model = await asyncio.to_thread(
@@ -143,16 +159,28 @@ class Gateway:
             cell_timeout=settings.cell_timeout,
             idle_unload=settings.idle_unload,
             limits=Limits(max_agents=settings.max_agents, max_depth=settings.max_depth, max_steps=settings.max_steps),
+            workspaces=WorkspaceSettings(
+                include=settings.workspace_include,
+                max_bytes=settings.workspace_max,
+                setup=settings.workspace_setup,
+                packages=settings.packages,
+            ),
         )
-        task = Task(prompt=await blobs.save_text(body.prompt), profile=Profile(context=body.context))
+        task = Task(
+            prompt=await blobs.save_text(body.prompt), profile=Profile(context=body.context, workspace=body.workspace)
+        )
         return await self._found(body.id, body.name, config, task, self._credentials(body.caller))
 
     async def fork(self, request: web.Request) -> web.Response:
-        body, source = await _body(request, bodies.Fork), await self._locate(request)
+        body, source = await bodies.read(request, bodies.Fork), await self._locate(request)
         blobs = Blobs(self.store, body.id)
         branch = await branching.branch_at(self.store, blobs, source["id"], body.step)
         prompt = await blobs.save_text(body.prompt) if body.prompt else None
-        task = Task(prompt=prompt, profile=source["profile"], branch=branch)
+        profile, kept = source["profile"], source["kept"].get("worktree")
+        if profile.workspace.owner:  # a worktree of its own, from the source's as it now stands
+            own = {"mode": "worktree", "tree": kept.tree if kept else profile.workspace.tree}
+            profile = profile.model_copy(update={"workspace": profile.workspace.model_copy(update=own)})
+        task = Task(prompt=prompt, profile=profile, branch=branch)
         return await self._found(body.id, body.name, source["config"], task, self._renewed(source["id"], body.caller))
 
     async def _found(
@@ -166,7 +194,7 @@ class Gateway:
         return await self._report_freed(await self.steward.cleaner.remove(streams.agent_in(request)))
 
     async def collect(self, request: web.Request) -> web.Response:
-        body = await _body(request, bodies.Collect)
+        body = await bodies.read(request, bodies.Collect)
         return await self._report_freed(await self.steward.cleaner.collect(body.older_than))
 
     async def _report_freed(self, freed: Freed) -> web.Response:
@@ -182,20 +210,20 @@ class Gateway:
         return web.Response(body=await self.steward.users.rows(), content_type="application/json")
 
     async def send(self, request: web.Request) -> web.Response:
-        body = await _body(request, bodies.Send)
+        body = await bodies.read(request, bodies.Send)
         agent = await self._prepare_to_wake(request, body.caller)
         text = await Blobs(self.store, layout.swarm_of(agent["id"])).save_text(body.text)
         assignment = await self._change(self.steward.users.tell(agent["id"], body.request, text))
         return web.json_response(agent | {"assignment": assignment})
 
     async def resume(self, request: web.Request) -> web.Response:
-        body = await _body(request, bodies.Resume)
+        body = await bodies.read(request, bodies.Resume)
         agent = await self._prepare_to_wake(request, body.caller)
         assignment = await self._change(self.steward.users.resume(agent["id"], body.limits))
         return web.json_response(agent | {"assignment": assignment})
 
     async def rewind(self, request: web.Request) -> web.Response:
-        body = await _body(request, bodies.Rewind)
+        body = await bodies.read(request, bodies.Rewind)
         agent = await self._prepare_to_wake(request, body.caller)
         branch = await branching.branch_at(
             self.store, Blobs(self.store, layout.swarm_of(agent["id"])), agent["id"], body.step
@@ -230,7 +258,7 @@ class Gateway:
         return {"id": agent["id"], "path": agent["path"], "offset": offset}
 
     def _credentials(self, caller: bodies.Caller) -> Credentials:
-        return Credentials(caller.keys, environment.without_secrets(caller.environment, self.store_url))
+        return Credentials(caller.keys, environment.without_secrets(caller.environment, self.orders.store))
 
     def _renewed(self, agent: str, caller: bodies.Caller) -> Credentials:
         """A swarm keeps the environment that it began with, but takes newer keys, which may mend a wrong one."""
@@ -243,29 +271,3 @@ class Gateway:
         except TimeoutError:
             trouble = (await self.steward.users.status())["trouble"] or "the supervisor is slow to answer"
             raise ShoalError(f"{trouble}; what you asked for takes effect once that is over") from None
-
-
-async def _body(request: web.Request, kind: type[B]) -> B:
-    try:
-        # Python's own parser first: an environment may hold bytes that are not UTF-8, as lone surrogates.
-        return kind.model_validate(json.loads(await request.read()))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise UsageError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-    except ValueError:
-        raise UsageError("the request's body is not JSON") from None
-
-
-@web.middleware
-async def _errors_as_json(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except (web.HTTPException, ConnectionError):
-        raise
-    except Exception as error:
-        if not isinstance(error, ShoalError):
-            logger.error("%s failed", request.path, exc_info=error)
-        status = 404 if isinstance(error, UnknownAgent) else 400 if isinstance(error, UsageError) else 500
-        return web.json_response({"error": to_wire(error)}, status=status)

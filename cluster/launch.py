@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import fcntl
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
+import sys
 import time
 
+from shoal.cluster.orders import Orders, Role
 from shoal.runtime import environment, templates
-from shoal.runtime.errors import ShoalError, Unreachable, from_wire
+from shoal.runtime.errors import ShoalError, Unreachable, UsageError, from_wire
 from shoal.runtime.home import Home
 from shoal.runtime.settings import Settings
 
 START_SECONDS = 120.0
-STOP_SECONDS = 40.0
+STOP_SECONDS = 200.0
 MAX_LOG_BYTES = 5 * 2**20
 _PASSED_ON = ("TMPDIR", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR", "CUDA_VISIBLE_DEVICES")
 
@@ -27,31 +31,47 @@ def is_listening(home: Home) -> bool:
         return probe.connect_ex(str(home.socket)) == 0
 
 
+def running_daemon(home: Home) -> int | None:
+    """Its pid. It holds its lock until it has ended every process that it started."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), home.daemon_lock.open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(lock.read() or 0) or None
+    return None
+
+
 def ensure_daemon(home: Home, settings: Settings) -> None:
     if is_listening(home):
         return
+    if (role := Role.of(home)).kind == "member":
+        raise UsageError(
+            f"this machine is a member of {role.address}; run commands on the head, or `shoal cluster leave`"
+        )
     home.create()
     with home.start_lock.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # bounded, as its holder gives up after START_SECONDS
         if not is_listening(home):
-            _start(home, settings)
+            start_daemon(home, settings)
 
 
-def _start(home: Home, settings: Settings) -> None:
-    store = settings.store or home.default_store
-    # Only what it needs: no provider's key, and no RAY_ variable that could point it at someone else's Ray.
-    variables = templates.bare_environment() | environment.store_variables(os.environ, store)
-    variables |= {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+def start_daemon(home: Home, settings: Settings, *, foreground: bool = False) -> None:
+    role = Role.of(home)
+    store = role.store or settings.store or home.default_store
+    forks = settings.templates and templates.SUPPORTED and role.kind != "guest"
+    orders = Orders(str(home.path), store, role.max_running or settings.max_running, forks, role)
+    module = "shoal.cluster.member" if role.kind == "member" else "shoal.cluster.daemon"
+    variables = _daemon_environment(role, store)
     with contextlib.suppress(OSError):
         if home.log.stat().st_size > MAX_LOG_BYTES:
             home.log.replace(home.log.with_suffix(".log.old"))
+    if foreground:
+        os.execve(sys.executable, templates.python_command(module, orders.as_argument()), variables)
     reader, writer = os.pipe()
-    forks = settings.templates and templates.SUPPORTED
-    orders = {"home": str(home.path), "store": store, "max_running": settings.max_running, "forks": forks}
     with open(reader, "rb") as status:
         with open(writer, "wb"), home.log.open("ab") as log:
             daemon = subprocess.Popen(
-                templates.python_command("shoal.cluster.daemon", json.dumps(orders | {"status_pipe": writer})),
+                templates.python_command(module, dataclasses.replace(orders, status_pipe=writer).as_argument()),
                 env=variables,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
@@ -67,18 +87,29 @@ def _start(home: Home, settings: Settings) -> None:
     if not said:
         raise Unreachable(f"the daemon died as it started; see {home.log}")
     if error := json.loads(said).get("error"):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            daemon.wait(STOP_SECONDS)
         raise from_wire(error)
 
 
-def wait_until_gone(home: Home) -> None:
-    """The daemon holds its lock until it has ended every process that it started."""
+def _daemon_environment(role: Role, store: str) -> dict[str, str]:
+    """Only what it needs: no provider's key, and no RAY_ variable that could point it at someone else's Ray."""
+    variables = templates.bare_environment()
+    for kind in environment.STORE_PREFIXES if role.kind == "member" else [store]:  # a member learns its store later
+        variables |= environment.store_variables(os.environ, kind)
+    rays_own = [name for name in os.environ if name.startswith("RAY_") and role.kind == "guest"]
+    return variables | {name: os.environ[name] for name in (*_PASSED_ON, *rays_own) if name in os.environ}
+
+
+def stop_daemon(home: Home) -> bool:
+    """Returns whether there was one. A member has its agents moved first."""
+    if (pid := running_daemon(home)) is None:
+        return False
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)
     deadline = time.monotonic() + STOP_SECONDS
-    with contextlib.suppress(FileNotFoundError), home.daemon_lock.open() as lock:
-        holder = lock.read()
-        while home.daemon_lock.read_text() == holder:  # or another command has started the next
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
-                raise ShoalError(f"the daemon (pid {holder}) has not stopped; see {home.log}")
-            time.sleep(0.02)
+    while running_daemon(home) == pid:
+        if time.monotonic() > deadline:
+            raise ShoalError(f"the daemon (pid {pid}) has not stopped; see {home.log}")
+        time.sleep(0.02)
+    return True

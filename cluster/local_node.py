@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import os
 import secrets
@@ -9,15 +10,16 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
+from typing import Any
 
-from shoal.actors.node import NodeSetup
+from shoal.actors.node import SLOTS, NodeSetup, capacity
+from shoal.cluster.orders import LOOPBACK, Orders
 from shoal.runtime import templates
+from shoal.runtime.errors import UsageError
 from shoal.runtime.home import Home
 from shoal.runtime.kernel import processes
 from shoal.runtime.kernel.launch import KEEPER_MODULE
-
-LOOPBACK = "127.0.0.1"
-NAMESPACE = "shoal"
+from shoal.runtime.text import one_line
 
 
 class Template:
@@ -43,48 +45,66 @@ class Template:
 
 
 class LocalNode:
-    def __init__(self, home: Home, max_running: int | None, forks: bool) -> None:
+    def __init__(self, home: Home, orders: Orders) -> None:
         """Starts the templates, which import while Ray starts."""
         home.sockets().mkdir(mode=0o700, exist_ok=True)
         self._folder = home.sockets() / "node"
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
+        self._home = home
+        self._role = role = orders.role
         self._ray: list[subprocess.Popen[bytes]] = []
-        self.forks = forks
+        self._templates: list[Template] = []
         kernels = self._folder / "kernels.sock"
-        setup = NodeSetup(
-            str(self._folder), str(home.scratch), str(home.log), str(kernels) if forks else None, max_running
+        self.setup = NodeSetup(
+            str(home.path), str(self._folder), str(kernels) if orders.forks else None, orders.max_running
         )
-        self._templates = [Template(kernels, KEEPER_MODULE, templates.bare_environment())] if forks else []
+        if role.kind == "guest":
+            return
         # Ray reads these as it is imported.
         os.environ.update(
-            setup.as_environment(),
+            self.setup.as_environment(),
             RAY_AUTH_MODE="token",
-            RAY_AUTH_TOKEN=secrets.token_hex(32),
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # or Ray swaps loopback for the outside address
+            RAY_AUTH_TOKEN=secrets.token_hex(32) if role.kind == "alone" else home.token.read_text(),
             RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=str(
+                int(role.host != LOOPBACK)
+            ),  # with 1, Ray swaps loopback for the outside address
         )
-        if forks:
-            self._templates.append(
-                Template(self._folder / "workers.sock", "shoal.cluster.worker_template", dict(os.environ))
-            )
+        if orders.forks:
+            self._templates = [
+                Template(self._folder / "workers.sock", "shoal.cluster.worker_template", dict(os.environ)),
+                Template(kernels, KEEPER_MODULE, templates.bare_environment()),
+            ]
 
-    def start_ray(self) -> None:
-        import ray
-
+    def start_ray(self) -> str:
+        """Returns the cluster's address."""
+        if self._role.kind == "guest":
+            return self._role.address
         from shoal.cluster import ray_private
 
-        address = ray_private.start_head(
-            LOOPBACK, self._folder, self._templates[-1].path if self.forks else None, self._ray
+        slots = {SLOTS: float(self.setup.max_running or capacity()[1])}
+        role = dataclasses.replace(self._role, resources=self._role.resources | slots)
+        return ray_private.start_node(
+            role, self._folder, self._templates[0].path if self._templates else None, self._ray
         )
-        ray.init(
-            address,
-            namespace=NAMESPACE,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            _node_ip_address=LOOPBACK,
-            _temp_dir=str(self._folder),
-        )
+
+    def connect(self, address: str) -> None:
+        import ray
+
+        own: dict[str, Any] = {"_node_ip_address": self._role.host, "_temp_dir": str(self._folder)}
+        try:
+            if self._role.kind == "guest":
+                own = {}
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host, int(port)), timeout=5).close()  # Ray would try for minutes
+            # A namespace for each home, so that several can share a cluster.
+            ray.init(
+                address, namespace=self._home.sockets().name, log_to_driver=False, logging_level=logging.ERROR, **own
+            )
+        except (OSError, RuntimeError) as error:
+            fix = "run this on one of its machines, with its Ray and Python versions and its RAY_AUTH_TOKEN"
+            raise UsageError(f"cannot use the Ray cluster at {address} ({one_line(str(error))}); {fix}") from None
 
     def tend(self) -> bool:
         """Restart a template that has died. Returns whether Ray is still whole."""

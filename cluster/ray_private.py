@@ -18,9 +18,13 @@ from typing import Any
 
 from ray import _raylet
 from ray._private import node, parameter, services
+from ray.exceptions import AuthenticationError
 
+from shoal.cluster.orders import Role
 from shoal.runtime import templates
+from shoal.runtime.errors import UsageError
 from shoal.runtime.kernel import processes
+from shoal.runtime.text import one_line
 
 OBJECT_STORE_BYTES = 200 * 2**20
 STAND_IN = Path(__file__).with_name("stand_in.py")
@@ -32,6 +36,11 @@ SYSTEM_CONFIG: dict[str, Any] = {
     "event_stats": False,
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
+    # A node that has lost the head, or been lost by it, finds out in seconds and joins afresh.
+    "gcs_rpc_server_reconnect_timeout_s": 15,
+    "health_check_period_ms": 2000,
+    "health_check_timeout_ms": 4000,
+    "health_check_failure_threshold": 4,
     "memory_monitor_refresh_ms": 0,  # it would kill actors for memory that their kernels hold
 }
 
@@ -83,23 +92,45 @@ def rewrite_raylet_command(command: list[str], worker_template: Path | None) -> 
     return [f"{name}={changes[name]}" if (name := part.partition("=")[0]) in changes else part for part in command]
 
 
-def start_head(address: str, folder: Path, worker_template: Path | None, started: list[subprocess.Popen[bytes]]) -> str:
+def start_node(role: Role, folder: Path, worker_template: Path | None, started: list[subprocess.Popen[bytes]]) -> str:
     """Returns the GCS's address. Each process is added to `started` at once, since Ray is slow to notice a death.
 
     Call from the main thread: on Linux, Ray's processes die with the thread that started them.
     """
+    is_head, custom = role.kind != "member", dict(role.resources)
+    counts: dict[str, Any] = {
+        f"num_{name.lower()}s": int(custom.pop(name)) for name in ("CPU", "GPU") if name in custom
+    }
     params = parameter.RayParams(
-        node_ip_address=address,
+        node_ip_address=role.host,
+        gcs_address=role.address or None,
+        gcs_server_port=role.port or None,
         temp_dir=str(folder),
         no_monitor=True,
         include_log_monitor=False,  # type: ignore[arg-type]
         include_dashboard=False,
         object_store_memory=OBJECT_STORE_BYTES,
-        resources={"TPU": 0},  # detecting them asks a metadata address
-        _system_config=dict(SYSTEM_CONFIG),
+        labels=role.labels,
+        resources={"TPU": 0} | custom,  # detecting them asks a metadata address
+        _system_config=dict(SYSTEM_CONFIG) if is_head else None,
+        **counts,
     )
-    with _own_commands(worker_template, started):
-        return str(LeanNode(params, head=True, shutdown_at_exit=False, spawn_reaper=True).gcs_address)
+    try:
+        if role.port:
+            socket.create_server((role.host, role.port)).close()  # Ray would only die, again and again
+    except OSError as error:
+        raise UsageError(f"cannot listen on port {role.port} ({error.strerror}); choose another --port") from None
+    try:
+        with _own_commands(worker_template, started):
+            return str(LeanNode(params, head=is_head, shutdown_at_exit=False, spawn_reaper=True).gcs_address)
+    except AuthenticationError:
+        raise UsageError(
+            f"{role.address} refused the token; set SHOAL_TOKEN to the content of its cluster-token"
+        ) from None
+    except RuntimeError as error:
+        if "Version mismatch" not in str(error):
+            raise
+        raise UsageError(f"{one_line(str(error), 400)}; install the same on both") from None
 
 
 def preload_worker() -> None:

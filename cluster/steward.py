@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 from typing import Any, cast
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shoal.actors import calls
+from shoal.actors.fleet import worker_names
+from shoal.actors.roster import Roster
 from shoal.actors.supervisor import Supervisor
 from shoal.runtime.contracts import Credentials, Mandate
 from shoal.runtime.errors import Fenced, StoreUnavailable, Unreachable
+from shoal.runtime.swarm.agent_desk import AgentDesk
 from shoal.runtime.swarm.cleanup import Cleaner
 from shoal.runtime.swarm.user_desk import UserDesk
 from shoal.runtime.tasks import Signal
@@ -29,11 +34,23 @@ class Steward:
         self.supervisor_pid: int | None = None
         self.started = Signal()
         actor_class: Any = ray.remote(Supervisor)
-        options = actor_class.options(name="supervisor", num_cpus=0, max_restarts=-1, max_concurrency=1_000_000)
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        options = actor_class.options(
+            name="supervisor", num_cpus=0, max_restarts=-1, max_concurrency=1_000_000, scheduling_strategy=here
+        )
         self._actor = options.remote(store_url)
         # A fenced supervisor is about to be replaced, or the daemon is about to stop and say why.
         self.users = cast(UserDesk, calls.Insistent(self._actor, "users", PATIENCE_SECONDS, (Fenced,)))
         self.cleaner = cast(Cleaner, calls.Insistent(self._actor, "cleaner", PATIENCE_SECONDS, (Fenced,)))
+        self.agents = cast(AgentDesk, calls.Insistent(self._actor, "agents", PATIENCE_SECONDS))
+        self.roster = cast(Roster, calls.Insistent(self._actor, "roster", PATIENCE_SECONDS))
+
+    def disband(self) -> None:
+        """On a Ray that goes on without us, detached actors would stay."""
+        ray.kill(self._actor)
+        for name in worker_names():
+            with contextlib.suppress(ValueError):
+                ray.kill(ray.get_actor(name))
 
     def remember(self, swarm: str, credentials: Credentials) -> None:
         held = self.mandate.credentials

@@ -18,8 +18,8 @@ from shoal.runtime.agent.history import OwnEvents
 from shoal.runtime.agent.replay import replay
 from shoal.runtime.errors import Damaged, ShoalError, StoreUnavailable, UsageError, to_wire
 from shoal.runtime.storage import layout
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.segments import LogReader
-from shoal.runtime.storage.store import Store
 from shoal.runtime.tasks import cancel, first_of
 
 TICK_SECONDS = 0.25

@@ -14,6 +14,7 @@ USER = "user"
 
 Outcome = Literal["done", "failed", "stopped"]
 Activity = Literal["idle", "model", "cell"]
+WorkspaceMode = Literal["shared", "snapshot", "worktree"]
 Relation = Literal["user", "parent", "sibling", "child"]
 
 
@@ -21,6 +22,13 @@ class Limits(Frozen):
     max_agents: int = 2000
     max_depth: int = 3
     max_steps: int = 500
+
+
+class WorkspaceSettings(Frozen):
+    include: tuple[str, ...] = ()
+    max_bytes: int = 2**30
+    setup: str | None = None
+    packages: tuple[str, ...] = ()
 
 
 class SwarmConfig(Frozen):
@@ -36,6 +44,7 @@ class SwarmConfig(Frozen):
     cell_timeout: float
     idle_unload: float
     limits: Limits = Limits()
+    workspaces: WorkspaceSettings = WorkspaceSettings()
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,9 @@ class Mandate:
     daemon: str
     where: str
     """The daemon's host and home, for the one that it replaces to name."""
+    has_other_nodes: bool = False
+    max_running: int | None = None
+    """For nodes that have no limit of their own."""
     first: bool = True
     """Only a daemon's first supervisor may take the store from another daemon."""
     credentials: dict[str, Credentials] = field(default_factory=dict)
@@ -65,11 +77,31 @@ class Schema(Frozen):
     definition: Value
 
 
+class Workspace(Frozen):
+    """With no `tree`, the user's own directory. With an `owner`, that agent's worktree. Else a read-only copy."""
+
+    mode: WorkspaceMode = "shared"
+    tree: str | None = None
+    owner: str | None = None
+    lacks: str = ""
+
+
+class Kept(Frozen):
+    """One saved version of a worktree or a scratch folder."""
+
+    serial: int
+    tree: str
+    base: str | None = None
+
+
 class Profile(Frozen):
     """How an agent differs from its swarm's defaults, for life."""
 
     model: ModelSpec | None = None
     context: Value | None = None
+    workspace: Workspace = Workspace()
+    resources: dict[str, float] = {}
+    labels: dict[str, str] = {}
 
 
 class Branch(Frozen):
@@ -142,7 +174,7 @@ class Card(Frozen):
     name: str
     path: str
     model: str
-    workspace: str = "shared"
+    workspace: WorkspaceMode
     status: str
 
 
@@ -171,12 +203,17 @@ class Lease:
     credentials: Credentials
     inbox: list[Message]
     log_segments: int
+    kept: dict[str, Kept]
+    latest_snapshot: str | None
+    """Of the user's directory, to go on in if that is gone."""
 
 
 @dataclass(frozen=True)
 class Orders:
     messages: list[Message]
     leave: bool
+    move: bool
+    """Leave once the present step is over."""
     limits: Limits
     repeat_pulse: bool
     """A new supervisor has not heard the last one."""

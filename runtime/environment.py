@@ -9,13 +9,13 @@ from pathlib import Path
 
 from shoal.runtime.models.hosts import KEY_VARIABLES
 
-_STORE_PREFIXES = {"s3": ("AWS_",), "gs": ("GOOGLE_", "SERVICE_ACCOUNT"), "az": ("AZURE_",)}
-_RAY_SECRETS = frozenset({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"})
+STORE_PREFIXES = {"s3": ("AWS_",), "gs": ("GOOGLE_", "SERVICE_ACCOUNT"), "az": ("AZURE_",)}
+_RAY_SECRETS = frozenset({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", "SHOAL_TOKEN"})
 _SHORTEST_SECRET = 12  # so that a placeholder key such as "none" does not take other variables with it
 
 
 def store_variables(environment: Mapping[str, str], store: str) -> dict[str, str]:
-    prefixes = _STORE_PREFIXES.get(store.partition(":")[0], ())
+    prefixes = STORE_PREFIXES.get(store.partition(":")[0], ())
     return {
         name: value for name, value in environment.items() if name.startswith(prefixes) and name not in KEY_VARIABLES
     }

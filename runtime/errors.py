@@ -47,6 +47,14 @@ class KernelError(ShoalError):
     """A kernel could not start, or died."""
 
 
+class WorkspaceError(ShoalError):
+    """A directory could not be copied, prepared or merged."""
+
+
+class MergeConflict(WorkspaceError):
+    """Both sides changed the same lines, so nothing was merged."""
+
+
 class StoreUnavailable(ShoalError):
     """The store is down or full. A write that raised this may still have landed."""
 

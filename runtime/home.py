@@ -51,6 +51,14 @@ class Home:
         return self.path / "start.lock"
 
     @property
+    def role(self) -> Path:
+        return self.path / "cluster.json"
+
+    @property
+    def token(self) -> Path:
+        return self.path / "cluster-token"
+
+    @property
     def scratch(self) -> Path:
         return self.path / "scratch"
 

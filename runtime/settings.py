@@ -9,6 +9,7 @@ import dataclasses
 import difflib
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,8 +23,8 @@ from shoal.runtime.models import hosts
 from shoal.runtime.text import decode
 
 PROJECT_FILE = Path(".shoal", "config.toml")
-NEED_TRUST = frozenset({"base_url", "store"})
-_NOT_SETTINGS = frozenset({"home", "api_key"})
+NEED_TRUST = frozenset({"base_url", "store", "gateway", "workspace_setup", "workspace_include", "packages"})
+_NOT_SETTINGS = frozenset({"home", "api_key", "token"})
 _MAX_FILE_BYTES = 2**20
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*"
@@ -40,6 +41,11 @@ class Settings:
     max_agents: int = 2000
     max_depth: int = 3
     max_steps: int = 500
+    workspace_include: tuple[str, ...] = ()
+    workspace_max: int = 2**30
+    workspace_setup: str | None = None
+    packages: tuple[str, ...] = ()
+    gateway: str | None = None
     store: str | None = None
     max_running: int | None = None
     templates: bool = True
@@ -95,6 +101,35 @@ def _base_url(value: object) -> str:
     return url
 
 
+def _words(value: object) -> tuple[str, ...]:
+    return tuple(map(_word, value if isinstance(value, list) else shlex.split(_word(value))))
+
+
+def _patterns(value: object) -> tuple[str, ...]:
+    patterns = _words(value)
+    if any(not pattern.strip("/.") or ".." in pattern.split("/") for pattern in patterns):
+        raise ValueError("paths inside the project, such as data or *.env")
+    return patterns
+
+
+def _command(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a shell command")
+    return value
+
+
+def _size(value: object) -> int:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg])i?b?", str(value).strip().lower())):
+        raise ValueError("a size such as 500MB or 2GB")
+    return int(float(found[1]) * 1024 ** ("kmg".index(found[2]) + 1))
+
+
+def _gateway(value: object) -> str:
+    if not (found := re.fullmatch(r"(?:http://)?((?:localhost|127\.0\.0\.1):\d{1,5})/?", _word(value))):
+        raise ValueError("this end of an SSH tunnel, such as localhost:7433, since keys pass through it")
+    return found[1]
+
+
 def _store(value: object) -> str:
     url = _word(value)
     if "://" in url and not url.startswith("file://"):
@@ -113,6 +148,11 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "max_agents": _whole(1),
     "max_depth": _whole(0),
     "max_steps": _whole(1),
+    "workspace_include": _patterns,
+    "workspace_max": _size,
+    "workspace_setup": _command,
+    "packages": _words,
+    "gateway": _gateway,
     "store": _store,
     "max_running": _whole(1),
     "templates": _switch,

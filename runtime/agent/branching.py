@@ -11,7 +11,7 @@ from shoal.runtime.agent.state import AgentState
 from shoal.runtime.contracts import Branch
 from shoal.runtime.errors import UsageError
 from shoal.runtime.storage.blobs import Blobs
-from shoal.runtime.storage.store import Store
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.text import one_line
 
 

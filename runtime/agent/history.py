@@ -9,8 +9,8 @@ from shoal.runtime.agent.events import AgentEvent
 from shoal.runtime.agent.state import AGENT_LOG
 from shoal.runtime.contracts import Branch
 from shoal.runtime.storage import layout
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.segments import LogReader
-from shoal.runtime.storage.store import Store
 
 PAGE = 500
 _EVENTS_AT_BIRTH = 2

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
 from shoal.runtime.contracts import Message
@@ -23,6 +24,7 @@ class Mailbox:
         self.waits_changed = Signal()
         self._changed = changed
         self._heeded = 0
+        self._interruptible = 0
         self._interruption: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def add(self, messages: list[Message]) -> None:
@@ -30,7 +32,7 @@ class Mailbox:
             if message.seq > self.newest:
                 self.messages.append(message)
                 self.newest = message.seq
-        if self.awaited:
+        if self._interruptible:
             self._interrupt_if_urgent()
         self._changed.notify()
 
@@ -45,22 +47,31 @@ class Mailbox:
             self._interruption.set_result(None)
             self._interruption = asyncio.get_running_loop().create_future()
 
-    async def wait_for(self, key: str, work: Coroutine[Any, Any, T], again: str) -> T:
-        """Run `work` as a wait of the agent's code. `again` tells the model how to go back to it."""
-        task, interruption = asyncio.create_task(work), self._interruption
+    @contextlib.contextmanager
+    def waiting(self, key: str) -> Iterator[None]:
         self.awaited[key] += 1
         self.waits_changed.notify()
         try:
-            self._interrupt_if_urgent()
-            await first_of(task, interruption)
-            if task.done():
-                return task.result()
-            raise Interrupted(f"an urgent message ended this wait; you will see it next. The work goes on: {again}")
+            yield
         finally:
-            if not task.done():
-                await asyncio.sleep(0)  # so that it has begun, and its own clean-up runs
-                await cancel(task)
             self.awaited[key] -= 1
             if not self.awaited[key]:
                 del self.awaited[key]
             self.waits_changed.notify()
+
+    async def wait_for(self, key: str, work: Coroutine[Any, Any, T], again: str) -> T:
+        """Run `work` as a wait that urgent mail can end. `again` tells the model how to go back to it."""
+        task, interruption = asyncio.create_task(work), self._interruption
+        with self.waiting(key):
+            self._interruptible += 1
+            try:
+                self._interrupt_if_urgent()
+                await first_of(task, interruption)
+                if task.done():
+                    return task.result()
+                raise Interrupted(f"an urgent message ended this wait; you will see it next. The work goes on: {again}")
+            finally:
+                self._interruptible -= 1
+                if not task.done():
+                    await asyncio.sleep(0)  # so that it has begun, and its own clean-up runs
+                    await cancel(task)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, PositiveFloat, ValidationError
 
-from shoal.runtime.contracts import Lease
+from shoal.runtime.contracts import Lease, WorkspaceMode
 from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
 from shoal.runtime.models.catalogue import resolve_model
@@ -20,7 +20,9 @@ class Options(Frozen):
     name: str | None = None
     model: str | None = None
     effort: str | None = None
-    workspace: Literal["shared"] | None = None
+    workspace: WorkspaceMode | None = None
+    resources: dict[str, PositiveFloat] = {}
+    labels: dict[str, str] = {}
     fork: bool = False
     concurrency: int | None = None
     timeout: float | None = None

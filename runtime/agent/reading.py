@@ -119,8 +119,9 @@ class Reader:
         lease = self._lease
         today = datetime.datetime.fromtimestamp(self._clock()).date()
         config, model = lease.config, lease.profile.model or lease.config.model
+        where = wording.workspace(lease.profile.workspace, config.directory)
         lines = [
-            f"You are {lease.path}, on {model.name}, working in {config.directory}. Today is {today}.",
+            f"You are {lease.path}, on {model.name}, working in {where}. Today is {today}.",
             f"A cell has {spell_duration(config.cell_timeout)} and shows {output_limit(model):,} bytes of output.",
         ]
         if lease.depth >= config.limits.max_depth:

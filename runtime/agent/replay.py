@@ -13,7 +13,7 @@ from shoal.runtime.models.chat_request import plain_request
 from shoal.runtime.models.types import Request
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
-from shoal.runtime.storage.store import Store
+from shoal.runtime.storage.interface import Store
 
 
 @dataclass(frozen=True)

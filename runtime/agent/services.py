@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import os
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.asking import Asker
@@ -13,11 +15,12 @@ from shoal.runtime.agent.batches import Batches, new_id
 from shoal.runtime.agent.history import Lineage
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.options import Options
+from shoal.runtime.agent.place import Place
 from shoal.runtime.agent.reading import result_key
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.agent.thinker import Thinker
 from shoal.runtime.agent.workbench import Workbench
-from shoal.runtime.contracts import Branch, Lease, MapOrder, Profile, Result, Schema, Task
+from shoal.runtime.contracts import Branch, Lease, MapOrder, Profile, Result, Schema, Task, WorkspaceMode
 from shoal.runtime.errors import Damaged, LimitReached, UsageError
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage.blobs import Blobs
@@ -26,6 +29,7 @@ from shoal.runtime.tasks import Signal, each
 from shoal.runtime.text import MAX_MESSAGE_CHARACTERS, counted
 from shoal.runtime.values import Value
 
+T = TypeVar("T")
 Wire = dict[str, Any]
 
 
@@ -40,6 +44,7 @@ class Services:
     asker: Asker
     thinker: Thinker
     workbench: Workbench
+    place: Place
     lineage: Lineage
     changed: Signal
     _sending: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -55,21 +60,35 @@ class Services:
 
     async def on_spawn(self, prompt: Packed, context: Packed | None, owes: Wire | None, options: Wire) -> Wire:
         chosen = Options.checked(options)
-        task = await self._task(prompt, owes, chosen, context is not None)
+        task = await self._task(prompt, owes, chosen, "shared", context is not None)
         if context is not None:
             profile = task.profile.model_copy(update={"context": await self.blobs.save(context)})
             task = task.model_copy(update={"profile": profile})
         ticket = self.lease.ticket
         return (await self.supervisor.spawn(ticket, new_id(ticket.agent), chosen.name, task)).model_dump()
 
-    async def _task(self, prompt: Packed, owes: Wire | None, options: Options, has_context: bool) -> Task:
+    async def _task(
+        self, prompt: Packed, owes: Wire | None, options: Options, usual: WorkspaceMode, has_context: bool
+    ) -> Task:
         model = await options.chosen_model(self.lease)
         profile = Profile(
             model=None if model == self.lease.config.model else model,
             context=self.lease.profile.context if options.fork else None,
+            workspace=await self._paused_for(self.place.workspace_for(options.workspace or usual)),
+            resources=options.resources,
+            labels=options.labels,
         )
+        if profile.workspace.mode != "shared":  # a path into this directory would lead it out of its own copy
+            prompt = Packed(
+                "text", prompt.data.replace(os.fsencode((await self.place.prepare()).directory) + b"/", b"./")
+            )
         branch = await self._branch_here(has_context) if options.fork else None
         return Task(prompt=await self._prose(prompt), owes=await self._schema(owes), profile=profile, branch=branch)
+
+    async def _paused_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """Copying a large directory is not the cell's own time."""
+        with self.mailbox.waiting("files"):
+            return await work
 
     async def _branch_here(self, has_context: bool) -> Branch:
         await self.workbench.save_now()
@@ -118,6 +137,15 @@ class Services:
     async def on_stop_child(self, child: str, remove: bool) -> None:
         await self.supervisor.stop_child(self.lease.ticket, child, remove)
 
+    async def on_diff(self, child: str) -> Packed:
+        return Packed("bytes", await self._paused_for(self.place.diff(child)))
+
+    async def on_merge(self, child: str) -> list[str]:
+        return await self._paused_for(self.place.merge(child))
+
+    async def on_fetch(self, child: str, path: str) -> str:
+        return await self._paused_for(self.place.fetch(child, path))
+
     async def on_children(self) -> list[Wire]:
         return [card.model_dump() for card in await self.supervisor.children(self.lease.ticket)]
 
@@ -129,6 +157,7 @@ class Services:
 
     async def on_send(self, to: str, text: Packed, owes: Wire | None, urgent: bool) -> None:
         async with self._sending:
+            await self.place.save(scratch_too=True)  # the message may speak of a file
             stored, schema = await self._prose(text), await self._schema(owes)
             await self.supervisor.send(self.lease.ticket, next(self._serials), to, stored, schema, urgent)
 
@@ -138,7 +167,7 @@ class Services:
         self, key: str, prompt: Packed, items: list[Packed], owes: Wire | None, options: Wire
     ) -> Wire:
         chosen = Options.checked(options)
-        task = await self._task(prompt, owes, chosen, has_context=True)
+        task = await self._task(prompt, owes, chosen, "snapshot", has_context=True)
         values = await each(items, self.blobs.save)
         batch, picked_up = self.batches.hold(key, f"the rlm.map of {counted(len(items), 'item')}")
         order = MapOrder(

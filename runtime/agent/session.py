@@ -6,6 +6,7 @@ import asyncio
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.asking import Asker
@@ -13,6 +14,7 @@ from shoal.runtime.agent.batches import Batches
 from shoal.runtime.agent.history import Lineage
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.memory import Memory
+from shoal.runtime.agent.place import Place
 from shoal.runtime.agent.reading import Reader
 from shoal.runtime.agent.services import Services
 from shoal.runtime.agent.state import AGENT_LOG, AgentLog
@@ -24,9 +26,9 @@ from shoal.runtime.kernel.interface import Kernel
 from shoal.runtime.models.types import Model, Usage
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log
 from shoal.runtime.storage.patient import PatientStore
-from shoal.runtime.storage.store import Store
 from shoal.runtime.swarm.agent_desk import AgentDesk
 from shoal.runtime.tasks import Clock, Signal, Tasks, cancel
 
@@ -43,6 +45,8 @@ class Surroundings:
     new_kernel: Callable[[], Kernel]
     supervisor: AgentDesk
     clock: Clock
+    folder: Path
+    """This node's place for scratch folders and copies."""
 
 
 class Session:
@@ -51,6 +55,7 @@ class Session:
         self._world = world
         self._store = PatientStore(world.store)
         self._blobs = Blobs(self._store, layout.swarm_of(lease.ticket.agent))
+        self._place = Place(lease, self._store, world.supervisor, world.folder)
         self._changed = Signal()
         self._mailbox = Mailbox(self._changed)
         self._tasks = Tasks(self._fail)
@@ -61,7 +66,7 @@ class Session:
         self._consumed_at = (0, 0)  # a length of the log, and how much mail it had consumed by then
         self._safely_consumed = 0
         self._last_pulse: Pulse | None = None
-        self._leaving = False
+        self._leaving = self._moving = False
         self._failure: BaseException | None = None
         self._log: AgentLog | None = None
         self._workbench: Workbench | None = None
@@ -80,6 +85,7 @@ class Session:
             if self._log and self._workbench:
                 await self._workbench.wind_down()
                 await self._workbench.discard_kernel()
+                await self._place.save(scratch_too=True)
                 await self._log.flush()
             return self._pulse()
         finally:
@@ -88,6 +94,7 @@ class Session:
             await self._tasks.close()
             if self._workbench:
                 await self._workbench.discard_kernel()
+            await self._place.close()
 
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
@@ -103,10 +110,10 @@ class Session:
         while True:
             await self._take_branch(log, turn.workbench)
             await turn.run()
-            if turn.reader.has_news and not log.state.error:
+            if turn.reader.has_news and not log.state.error and not self._moving:
                 continue
             standing = (log.state.finished, bool(log.state.jobs))
-            if await self._rest(log):
+            if log.state.in_turn or await self._rest(log):
                 self._leaving = True
                 self._changed.notify()
                 return
@@ -130,15 +137,37 @@ class Session:
         assert log.state.born is not None
         thinker = Thinker(log, blobs, world.model, log.state.born.model, is_child=lease.depth > 0)
         batches = Batches(lease.ticket.agent, log)
-        workbench = self._workbench = Workbench(lease, log, blobs, mailbox, world.new_kernel, self._tasks, world.clock)
+        workbench = self._workbench = Workbench(
+            lease, log, blobs, mailbox, self._place, world.new_kernel, self._tasks, world.clock
+        )
         asker = Asker(log, blobs, thinker, batches, mailbox, self._tasks)
         lineage = Lineage(self._store, lease.ticket.agent)
         services = Services(
-            lease, log, blobs, world.supervisor, mailbox, batches, asker, thinker, workbench, lineage, self._changed
+            lease,
+            log,
+            blobs,
+            world.supervisor,
+            mailbox,
+            batches,
+            asker,
+            thinker,
+            workbench,
+            self._place,
+            lineage,
+            self._changed,
         )
         workbench.handler, workbench.on_cell_end = services.handle, batches.cell_ended
         reader = Reader(lease, log, blobs, mailbox, world.clock, batches.is_held)
-        return Turn(log, reader, thinker, workbench, world.clock, lambda: self._limits.max_steps, self._announce)
+        return Turn(
+            log,
+            reader,
+            thinker,
+            workbench,
+            world.clock,
+            lambda: self._limits.max_steps,
+            self._announce,
+            lambda: self._moving,
+        )
 
     def _note_waking(self, log: AgentLog) -> None:
         state = log.state
@@ -179,6 +208,8 @@ class Session:
 
     async def _rest(self, log: AgentLog) -> bool:
         state = log.state
+        if (unsaved := await self._place.save(scratch_too=True)) and not state.error:
+            log.append(events.Failed(text=unsaved))  # its parent would merge less than was done
         report = Report(
             consumed=state.consumed,
             assignment=state.assignment,
@@ -196,8 +227,10 @@ class Session:
 
     async def _take_orders(self) -> None:
         while not self._leaving:
-            orders = await self._world.supervisor.orders(self._lease.ticket, self._mailbox.newest, self._limits)
-            self._leaving, self._limits = self._leaving or orders.leave, orders.limits
+            orders = await self._world.supervisor.orders(
+                self._lease.ticket, self._mailbox.newest, self._limits, self._moving
+            )
+            self._leaving, self._moving, self._limits = self._leaving or orders.leave, orders.move, orders.limits
             self._mailbox.add(orders.messages)
             if orders.repeat_pulse:
                 self._last_pulse = None

@@ -11,7 +11,7 @@ from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.agent.thinker import Thinker
 from shoal.runtime.agent.workbench import Workbench
 from shoal.runtime.contracts import Activity
-from shoal.runtime.errors import KernelError, LimitReached, ModelError
+from shoal.runtime.errors import KernelError, LimitReached, ModelError, WorkspaceError
 from shoal.runtime.tasks import Clock
 
 
@@ -24,14 +24,17 @@ class Turn:
     clock: Clock
     max_steps: Callable[[], int]
     announce: Callable[[Activity], None]
+    must_move: Callable[[], bool]
 
     async def run(self) -> None:
-        """Take steps until the model replies without a cell and nothing new is waiting."""
+        """Take steps until the model replies without a cell and nothing new is waiting, or the agent must move."""
         state = self.log.state
         try:
             while True:
                 while state.unanswered:
                     await self._answer_next_call()
+                if self.must_move() and state.in_turn:
+                    return
                 await self.reader.show_news()
                 if not state.in_turn:
                     return
@@ -39,7 +42,7 @@ class Turn:
                     raise LimitReached(f"it took {self.max_steps()} steps without finishing; raise --max-steps")
                 self.announce("model")
                 await self.thinker.next_step()
-        except (ModelError, KernelError, LimitReached) as error:
+        except (ModelError, KernelError, WorkspaceError, LimitReached) as error:
             while state.unanswered:
                 self._answer(f"[Not run: {error}]")
             self.log.append(events.Failed(text=str(error), limit=isinstance(error, LimitReached)))

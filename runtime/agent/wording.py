@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from shoal.runtime.agent.state import AgentState
+from shoal.runtime.contracts import Workspace
 from shoal.runtime.text import counted, spell_duration
 
 NAMES_SHOWN = 30
@@ -64,6 +65,14 @@ def outcome_unknown(state: AgentState, now: float) -> str:
         "[A crash cut this cell off, so its outcome is unknown: it may have done all, some or none of its work. "
         f"It was not run again; check before you repeat it. {new_kernel(state, now, True)}{cut_off_batches(state)}]"
     )
+
+
+def workspace(own: Workspace, directory: str) -> str:
+    if own.tree is None:
+        return directory
+    kind = "a private git copy, whose changes others can merge," if own.owner else "a read-only copy"
+    lacks = f"; it lacks these ignored paths: {own.lacks}" if own.lacks else ""
+    return f"{kind} of {directory} (it is your current directory, so use relative paths{lacks})"
 
 
 def summary_request(earlier: str | None, transcript: str, size: int) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.mailbox import Mailbox
+from shoal.runtime.agent.place import Place
 from shoal.runtime.agent.snapshots import Snapshotter
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.contracts import Lease
@@ -35,6 +36,7 @@ class Workbench:
         log: AgentLog,
         blobs: Blobs,
         mailbox: Mailbox,
+        place: Place,
         new_kernel: Callable[[], Kernel],
         tasks: Tasks,
         clock: Clock,
@@ -46,6 +48,7 @@ class Workbench:
         self._log = log
         self._blobs = blobs
         self._mailbox = mailbox
+        self._place = place
         self._new_kernel = new_kernel
         self._tasks = tasks
         self._clock = clock
@@ -98,6 +101,7 @@ class Workbench:
             if killed := not cell.done():
                 await self._kernel.close()
         result = await asyncio.shield(cell)
+        await self._place.save()  # before its output is logged, so that no acknowledged edit can be lost
         remarks = [interruption] if interruption else []
         if result.death:
             await self.discard_kernel()
@@ -107,8 +111,13 @@ class Workbench:
                 else f"The kernel died ({result.death})."
             )
             remarks += [cause, self._what_comes_back(running_cell=True) + wording.cut_off_batches(self._log.state)]
-        text = self._preface + result.output.rstrip("\n") + (f"\n[{' '.join(remarks)}]" if remarks else "")
-        self._cell, self._preface = None, ""
+        text = (
+            self._preface
+            + self._place.remark
+            + result.output.rstrip("\n")
+            + (f"\n[{' '.join(remarks)}]" if remarks else "")
+        )
+        self._cell, self._preface, self._place.remark = None, "", ""
         self._log_output(
             text.strip("\n") if text.strip() else wording.FINISHED if self._log.state.finishing else wording.NO_OUTPUT
         )
@@ -155,10 +164,8 @@ class Workbench:
             return (await self._blobs.load(snapshot.variables[name].pickle)).data
 
         return Seed(
-            agent=lease.ticket.agent,
             path=lease.path,
-            directory=lease.config.directory,
-            environment=lease.credentials.environment,
+            ground=await self._place.prepare(),
             output_limit=output_limit(state.born.model),
             context=await self._blobs.load(lease.profile.context) if lease.profile.context else None,
             variables=[name for name in snapshot.variables if name not in left_out],

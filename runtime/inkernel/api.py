@@ -32,6 +32,7 @@ class Rlm:
     AgentFailed = errors.AgentFailed
     Interrupted = errors.Interrupted
     LimitReached = errors.LimitReached
+    MergeConflict = errors.MergeConflict
     NotFamily = errors.NotFamily
 
     def __init__(self) -> None:
@@ -52,7 +53,9 @@ class Rlm:
 
         It sees only `prompt`, and has `context` as a variable. If your code does not collect its result,
         that comes as a message that wakes you. The handle has .id, .name, .path, .model and .workspace.
-        Options: model, effort, and fork=True, which also gives it your history and variables.
+        Options: model; effort; fork=True, which also gives it your history and variables;
+        workspace="shared" (your own directory), "snapshot" (a read-only copy) or "worktree" (a private
+        copy to edit); and for a copy, resources={"GPU": 1} and labels={...}, which choose its machine.
         """
         card = await BRIDGE.call(
             "spawn",
@@ -78,7 +81,8 @@ class Rlm:
 
         An item that fails is an rlm.AgentFailed in the list. If the first ten all fail alike, the map
         stops and raises that cause. `timeout` is in seconds, for each item. Options are as in
-        rlm(...); with name="x" the children are x-0, x-1 and so on.
+        rlm(...), but workspace is "snapshot" unless you say otherwise.
+        With name="x" the children are x-0, x-1 and so on.
         """
         run = fanout.MapRun(prompt, items, schema, True, {"concurrency": concurrency, "timeout": timeout, **options})
         found = {index: result async for index, result in run}

@@ -13,6 +13,7 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets import Type
 from traitlets.config import Config
 
-from shoal.runtime.inkernel import api, awaiting, manual
+from shoal.runtime.inkernel import api, awaiting, guard, manual
 from shoal.runtime.inkernel.bridge import BRIDGE
 from shoal.runtime.inkernel.shell import AgentShell, CellCompiler
 from shoal.runtime.inkernel.variables import Variables
@@ -162,6 +163,15 @@ def _enter(spec: dict[str, Any]) -> None:
     except OSError as error:
         print(f"cannot enter its directory {spec['directory']} ({error.strerror}); put that back")
         raise SystemExit(1) from None
+    if spec["read_only"]:
+        guard.obey_permissions()
+        guard.forbid_writes(os.getcwd(), "your workspace is a read-only copy. Write to rlm.scratch instead", [])
+    if spec["off_limits"]:
+        own = [spec["directory"], spec["scratch"], spec["folder"], tempfile.gettempdir()]
+        unless = [path for path in own if not spec["off_limits"].startswith(path)]
+        guard.forbid_writes(
+            spec["off_limits"], "that is the original. Use relative paths, to change your own copy", unless
+        )
 
 
 def main(spec: dict[str, Any], bridge: socket.socket) -> None:
@@ -181,6 +191,7 @@ def main(spec: dict[str, Any], bridge: socket.socket) -> None:
     # Only now, and after the standard library, so that no file of the project can break a kernel's start.
     packages = next((n for n, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path))
     sys.path[packages:packages] = ["", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    sys.path += filter(None, [spec["packages"]])
 
     api.introduce(spec["path"], Path(spec["scratch"]))
     vars(builtins).update({"rlm": api.rlm, "help": manual.show_help, awaiting.HELPER_NAME: awaiting.await_if_needed})

@@ -53,7 +53,7 @@ class MapRun:
         self._order = {
             "prompt": prose(prompt, "prompt"),
             "items": [pack(item) for item in _listed(items, "items")],
-            "options": options,
+            "options": dict(sorted(options.items())),
         }
         self.size = len(self._order["items"])  # type: ignore[arg-type]
         self._missing = set(range(self.size))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from shoal.runtime.errors import AgentFailed, UsageError
 from shoal.runtime.inkernel import schemas
 from shoal.runtime.inkernel.awaiting import must_await
 from shoal.runtime.inkernel.bridge import BRIDGE
+from shoal.runtime.inkernel.editing import Verbatim
 from shoal.runtime.inkernel.schemas import Mismatch, Shape
 from shoal.runtime.packing import Packed, pack, unpack
 from shoal.runtime.text import clean
@@ -46,6 +49,22 @@ class Handle:
     async def send(self, text: str, *, schema: Any = None, urgent: bool = False) -> None:
         """Steer it while it works, or give it a new task once it has finished, with no schema unless named."""
         await send(self.id, text, schema, urgent)
+
+    @must_await
+    async def diff(self) -> str:
+        """What a worktree child has changed and you have not merged, as a patch."""
+        return Verbatim((await BRIDGE.call("diff", child=self.id)).data.decode(errors="replace"))
+
+    @must_await
+    async def merge(self) -> list[str]:
+        """Bring those changes into your directory, and return their paths. rlm.MergeConflict changes nothing."""
+        paths: list[str] = await BRIDGE.call("merge", child=self.id)
+        return paths
+
+    @must_await
+    async def fetch(self, path: str | os.PathLike[str] = ".") -> Path:
+        """Copy a file or folder from its scratch folder, as of its last message or result, into yours."""
+        return Path(await BRIDGE.call("fetch", child=self.id, path=os.fspath(path)))
 
     @must_await
     async def stop(self) -> None:

@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple
 
 from shoal.runtime.inkernel.awaiting import must_await
 from shoal.runtime.inkernel.bridge import BRIDGE
-from shoal.runtime.kernel.capture import Capture
+from shoal.runtime.kernel.capture import SPILLED_OUTPUT, Capture
 from shoal.runtime.text import clean, one_line, spell_duration
 
 JOB_OUTPUT_BYTES = 6000
@@ -50,7 +50,7 @@ class Job:
         self.id = f"job-{secrets.token_hex(3)}"
         self.command = command
         self.exit_code: int | None = None
-        self._capture = Capture(JOB_OUTPUT_BYTES, scratch / "jobs" / f"{self.id}.txt")
+        self._capture = Capture(JOB_OUTPUT_BYTES, scratch / SPILLED_OUTPUT / f"{self.id}.txt")
         # A group of its own, so that interrupting a cell does not reach it.
         self._process = subprocess.Popen(
             [shell_program(), "-c", command],

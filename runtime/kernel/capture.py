@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 from typing import BinaryIO
 
+SPILLED_OUTPUT = ".output"
+"""The folder, within a scratch folder, for what a cell or a job printed beyond its limit."""
 MAX_SPILL_BYTES = 32 * 2**20
 SPILLS_KEPT = 8
 _READ_BYTES = 2**20

@@ -14,13 +14,24 @@ Handler = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
+class Ground:
+    """Where a kernel stands."""
+
+    directory: str
+    scratch: str
+    environment: dict[str, str] = field(repr=False)
+    packages: str | None = None
+    read_only: bool = False
+    off_limits: str | None = None
+    """The directory that this one is a private copy of."""
+
+
+@dataclass(frozen=True)
 class Seed:
     """What a new kernel starts with."""
 
-    agent: str
     path: str
-    directory: str
-    environment: dict[str, str] = field(repr=False)
+    ground: Ground
     output_limit: int
     context: Packed | None
     variables: list[str]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import secrets
 import shutil
@@ -74,10 +75,9 @@ class IPythonKernel:
         spec = {
             "connection": connection,
             "folder": str(self._folder),
-            "scratch": str(self._places.scratch / seed.agent),
             "path": seed.path,
-            "directory": seed.directory,
-            "environment": pack(seed.environment),
+            **dataclasses.asdict(seed.ground),
+            "environment": pack(seed.ground.environment),
             "output_limit": seed.output_limit,
         }
         lifeline = await start_keeper(self._places.template)

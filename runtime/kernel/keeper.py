@@ -18,7 +18,7 @@ from pathlib import Path
 
 from shoal.runtime import templates
 from shoal.runtime.kernel import frames, processes
-from shoal.runtime.kernel.capture import Capture
+from shoal.runtime.kernel.capture import SPILLED_OUTPUT, Capture
 
 FINAL_READS = 16  # more than a pipe holds, and a bound on a background job that never stops writing
 
@@ -33,7 +33,9 @@ class Keeper:
         self._status: int | None = None
 
     def _new_capture(self) -> Capture:
-        return Capture(self._spec["output_limit"], Path(self._spec["scratch"], "output", f"{secrets.token_hex(3)}.txt"))
+        return Capture(
+            self._spec["output_limit"], Path(self._spec["scratch"], SPILLED_OUTPUT, f"{secrets.token_hex(3)}.txt")
+        )
 
     def watch(self) -> None:
         child_ended, signalled = os.pipe()

@@ -18,7 +18,6 @@ KEEPER_MODULE = "shoal.runtime.kernel.keeper"
 class KernelPlaces:
     sockets: Path
     """A private folder with a short path."""
-    scratch: Path
     template: Path | None
 
 

@@ -6,7 +6,7 @@ import hashlib
 
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage import envelope, layout
-from shoal.runtime.storage.store import Store
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.values import INLINE_BYTES, Value
 
 

@@ -3,10 +3,13 @@
 import re
 
 BLOB_KEY = re.compile(r"swarms/\w+/blobs/[0-9a-f]{64}")
+WORKSPACE_KEY = re.compile(r"workspaces/(?:trees|packs)/[0-9a-f]{64}")
 MARKER = "shoal-store"
 REGISTRY = "registry"
 SWARMS = "swarms"
 TEMPORARY = "tmp"
+TREES = "workspaces/trees"
+PACKS = "workspaces/packs"
 
 
 def swarm_of(agent: str) -> str:
@@ -28,6 +31,14 @@ def agent_log(agent: str) -> str:
 
 def blob(swarm: str, digest: str) -> str:
     return f"{SWARMS}/{swarm}/blobs/{digest}"
+
+
+def tree(digest: str) -> str:
+    return f"{TREES}/{digest}"
+
+
+def pack(digest: str) -> str:
+    return f"{PACKS}/{digest}"
 
 
 def temporary(name: str) -> str:

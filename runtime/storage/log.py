@@ -16,8 +16,8 @@ from pydantic import TypeAdapter, ValidationError
 from shoal.runtime.errors import Damaged, Fenced, NewerFormat
 from shoal.runtime.frozen import Frozen
 from shoal.runtime.storage import envelope, layout
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.segments import Segment, count_segments, read_segment, read_segments
-from shoal.runtime.storage.store import Store
 from shoal.runtime.tasks import Clock, Signal, cancel
 
 CHECKPOINT_SEGMENTS = 64

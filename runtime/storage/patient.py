@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from shoal.runtime.errors import StoreUnavailable
-from shoal.runtime.storage.store import Listed, Store
+from shoal.runtime.storage.interface import Listed, Store
 
 T = TypeVar("T")
 
@@ -50,6 +50,9 @@ class PatientStore:
 
     async def get(self, key: str) -> bytes | None:
         return await self._insist(lambda: self._store.get(key))
+
+    async def exists(self, key: str) -> bool:
+        return await self._insist(lambda: self._store.exists(key))
 
     async def keys(self, folder: str, after: str | None = None) -> list[Listed]:
         return await self._insist(lambda: self._store.keys(folder, after))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from shoal.runtime.errors import Damaged
 from shoal.runtime.storage import envelope, layout
-from shoal.runtime.storage.store import Store
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.tasks import each
 
 SEGMENTS_PER_READ = 128

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 from typing import Any
 
 from shoal.runtime.contracts import (
     Card,
+    Kept,
     Limits,
     MapOrder,
     MapProgress,
@@ -17,6 +19,7 @@ from shoal.runtime.contracts import (
     Schema,
     Task,
     Ticket,
+    Workspace,
 )
 from shoal.runtime.errors import Fenced, UsageError
 from shoal.runtime.models.types import Usage
@@ -33,8 +36,9 @@ READ_MAIL_KEPT = 100
 
 
 class AgentDesk:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, collecting: asyncio.Lock) -> None:
         self._scheduler = scheduler
+        self._collecting = collecting
 
     def _caller(self, ticket: Ticket) -> Placement:
         placement = self._scheduler.placed.get(ticket.agent)
@@ -46,20 +50,27 @@ class AgentDesk:
     async def check_in(self) -> None:
         """Tells a worker that there still is a supervisor."""
 
-    async def orders(self, ticket: Ticket, after: int, limits: Limits) -> Orders:
+    async def orders(self, ticket: Ticket, after: int, limits: Limits, moving: bool) -> Orders:
         """Wait for mail beyond `after`, for other limits than these, or for word to unload."""
         placement = self._caller(ticket)
         swarm, member = placement.swarm, placement.member
 
         def is_news() -> bool:
             has_mail = placement.active and member.posted > after
-            return has_mail or placement.leaving or placement.just_adopted or swarm.state.settings.limits != limits
+            return (
+                has_mail
+                or placement.leaving
+                or placement.moving != moving
+                or placement.just_adopted
+                or swarm.state.settings.limits != limits
+            )
 
         await swarm.until(member.id, is_news, POLL_SECONDS)
         unseen = [message for message in member.inbox if message.seq > after] if placement.active else []
         orders = Orders(
             [] if placement.leaving else unseen[:MESSAGES_PER_POLL],
             placement.leaving,
+            placement.moving,
             swarm.state.settings.limits,
             placement.just_adopted,
         )
@@ -98,6 +109,7 @@ class AgentDesk:
 
     async def spawn(self, ticket: Ticket, child: str, name: str | None, task: Task) -> Card:
         caller = self._caller(ticket)
+        await self._check_possible(task, caller)
         return self._card(
             caller, await caller.swarm.commit(lambda rules: rules.spawn(caller.member, child, name, task))
         )
@@ -105,10 +117,16 @@ class AgentDesk:
     async def open_map(self, ticket: Ticket, order: MapOrder) -> int:
         """Returns how many of its items have a result already."""
         caller = self._caller(ticket)
+        await self._check_possible(order.task, caller)
         batch = caller.swarm.decide(lambda rules: rules.open_map(caller.member, order))
         done = len(batch.items) - batch.pending
         await caller.swarm.log.flush()
         return done
+
+    async def _check_possible(self, task: Task, caller: Placement) -> None:
+        if task.profile.labels or task.profile.resources:
+            await self._scheduler.measure()  # a node may have joined a moment ago
+            self._scheduler.sites.check_possible(task.profile, self._caller(caller.ticket))
 
     async def collect(self, ticket: Ticket, batch_id: str, cursor: int, whole: bool) -> MapProgress:
         """Wait for a map's next results, or for all of them."""
@@ -162,6 +180,21 @@ class AgentDesk:
             await caller.swarm.commit(lambda rules: rules.remove(child))
         else:
             await caller.swarm.commit(lambda rules: rules.stop(child, "stopped by its parent", tell_parent=False))
+
+    async def after_gc(self) -> None:
+        async with self._collecting:
+            pass
+
+    async def keep(self, ticket: Ticket, agent: str, name: str, kept: Kept) -> None:
+        swarm = self._caller(ticket).swarm
+        await swarm.commit(lambda rules: rules.keep(swarm.state.members[agent], name, kept))
+
+    async def kept_by(self, ticket: Ticket, child_id: str) -> tuple[Workspace, dict[str, Kept]]:
+        caller = self._caller(ticket)
+        child = family.own_child(caller.swarm.state, caller.member, child_id)
+        kept = dict(child.kept)
+        await caller.swarm.log.flush()
+        return child.profile.workspace, kept
 
     async def children(self, ticket: Ticket) -> list[Card]:
         caller = self._caller(ticket)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
+import re
 from dataclasses import dataclass, field
 
 from shoal.runtime.errors import Damaged, UsageError
 from shoal.runtime.storage import envelope, layout
-from shoal.runtime.storage.store import Listed, Store
+from shoal.runtime.storage.interface import Listed, Store
 from shoal.runtime.swarm import registry
 from shoal.runtime.swarm.directory import Directory
 from shoal.runtime.swarm.registry import Entry
 from shoal.runtime.swarm.user_desk import UserDesk
 from shoal.runtime.tasks import Clock, each
+from shoal.runtime.workspace.tree import read_tree
 
 GRACE_SECONDS = 3600
 """A value is uploaded before the event that refers to it is written, so young objects are left alone."""
@@ -28,6 +31,8 @@ class Freed:
 
 class Cleaner:
     def __init__(self, store: Store, directory: Directory, users: UserDesk, clock: Clock) -> None:
+        self.collecting = asyncio.Lock()
+        """Held while workspaces are collected."""
         self._store = store
         self._directory = directory
         self._users = users
@@ -54,6 +59,8 @@ class Cleaner:
                 await self._drop(entry, freed)
         await self._purge(freed)
         await self._sweep(freed)
+        async with self.collecting:
+            await self._sweep_workspaces(freed)
         return freed
 
     async def _drop(self, entry: Entry, freed: Freed) -> bool:
@@ -112,11 +119,29 @@ class Cleaner:
                         continue
                     await self._delete([item for item in suspects if item.key not in referenced], freed)
 
-    async def _references(self, entry: Entry | None, segments: list[Listed]) -> set[str]:
-        async def read(item: Listed) -> list[str]:
-            return layout.BLOB_KEY.findall(envelope.unseal(item.key, await self._store.get(item.key))[1].decode())
+    async def _sweep_workspaces(self, freed: Freed) -> None:
+        """Swarms share trees and packs. Every tree in use is young, or is named in some swarm's log."""
+        old = self._clock() - GRACE_SECONDS
+        packs, trees = await self._store.keys(layout.PACKS), await self._store.keys(layout.TREES)
+        if not any(item.modified < old for item in packs + trees):
+            return
+        used = {item.key for item in trees if item.modified >= old}
+        for swarm in list(self._directory.log.state.swarms):
+            used |= await self._found_in(
+                await self._store.keys(layout.segments(layout.swarm_log(swarm))), layout.WORKSPACE_KEY
+            )
+        for key in used & {item.key for item in trees}:
+            used |= {layout.pack(file.pack) for file in (await read_tree(self._store, key)).values()}
+        await self._delete([item for item in trees + packs if item.modified < old and item.key not in used], freed)
 
-        found = {key for keys in await each(segments, read) for key in keys}
+    async def _found_in(self, segments: list[Listed], keys: re.Pattern[str]) -> set[str]:
+        async def read(item: Listed) -> list[str]:
+            return keys.findall(envelope.unseal(item.key, await self._store.get(item.key))[1].decode())
+
+        return {key for found in await each(segments, read) for key in found}
+
+    async def _references(self, entry: Entry | None, segments: list[Listed]) -> set[str]:
+        found = await self._found_in(segments, layout.BLOB_KEY)
         return found | {entry.listing.blob} if entry and entry.listing and entry.listing.blob else found
 
     async def _delete(self, objects: list[Listed], freed: Freed) -> None:

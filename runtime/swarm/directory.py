@@ -16,8 +16,8 @@ from shoal.runtime.errors import Damaged, NewerFormat, UnknownAgent, UsageError
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold
-from shoal.runtime.storage.store import Store
 from shoal.runtime.swarm import family, registry, views
 from shoal.runtime.swarm.registry import Entry, Registry, RegistryEvent
 from shoal.runtime.swarm.state import SWARM_LOG, Member, SwarmState

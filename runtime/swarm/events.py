@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shoal.runtime.contracts import Limits, Message, Profile, Report, Result, SwarmConfig
+from shoal.runtime.contracts import Kept, Limits, Message, Profile, Report, Result, SwarmConfig
 from shoal.runtime.models.types import Usage
 from shoal.runtime.storage.log import Event
 
@@ -100,6 +100,15 @@ class Spent(Event):
     usage: Usage
 
 
+class FolderSaved(Event):
+    """`name` is worktree, scratch, or merged for the version of a worktree that its parent has taken."""
+
+    kind: Literal["folder_saved"] = "folder_saved"
+    agent: str
+    name: str
+    kept: Kept
+
+
 class Relimited(Event):
     kind: Literal["relimited"] = "relimited"
     limits: Limits
@@ -119,6 +128,7 @@ SwarmEvent = Annotated[
     | Removed
     | Crashed
     | Spent
+    | FolderSaved
     | Relimited,
     Field(discriminator="kind"),
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, field
 
 from shoal.runtime.contracts import Pulse, Ticket
@@ -26,6 +27,7 @@ class Placement:
     waits: int = 0
     """Its calls that are waiting for children."""
     leaving: bool = False
+    moving: bool = False
     in_touch: bool = False
     just_adopted: bool = False
     pulse: Pulse = field(default_factory=Pulse)
@@ -51,6 +53,8 @@ class Site:
     """Those that are loaded and wait for a place to run."""
     spares: list[tuple[Worker, float]] = field(default_factory=list)
     """Workers with no agent, and since when."""
+    taken: Counter[str] = field(default_factory=Counter)
+    """The resources that its agents hold."""
     starting: int = 0
     start_failures: int = 0
     capacity: int = 0
@@ -68,6 +72,9 @@ class Site:
                 members[placement] = None
             else:
                 members.pop(placement, None)
+
+    def has_free(self, resources: dict[str, float]) -> bool:
+        return all(self.node.resources[name] - self.taken[name] >= amount - 1e-9 for name, amount in resources.items())
 
     @property
     def may_run(self) -> bool:

@@ -11,6 +11,15 @@ from dataclasses import dataclass, field
 from shoal.runtime.swarm.state import Member
 from shoal.runtime.swarm.swarm import Swarm
 
+Lane = tuple[Swarm, object]
+"""A swarm's agents that can go to the same nodes, so that one which must wait holds up no other kind."""
+
+
+def _lane(swarm: Swarm, member: Member) -> Lane:
+    profile, workspace = member.profile, member.profile.workspace
+    where = "home" if workspace.tree is None else workspace.owner if workspace.mode == "shared" else None
+    return swarm, (where, *profile.resources.items(), *profile.labels.items())
+
 
 @dataclass
 class _Gate:
@@ -23,7 +32,7 @@ class _Gate:
 
 class Queue:
     def __init__(self) -> None:
-        self._lanes: dict[Swarm, list[tuple[int, int, Member]]] = {}
+        self._lanes: dict[Lane, list[tuple[int, int, Member]]] = {}
         self._queued: set[str] = set()
         self._gates: dict[str, _Gate] = {}
         self._arrivals = itertools.count()
@@ -37,16 +46,20 @@ class Queue:
             self._push(swarm, member)
 
     def _push(self, swarm: Swarm, member: Member) -> None:
-        heapq.heappush(self._lanes.setdefault(swarm, []), (-member.depth, next(self._arrivals), member))
+        heapq.heappush(self._lanes.setdefault(_lane(swarm, member), []), (-member.depth, next(self._arrivals), member))
 
-    def heads(self) -> Iterator[tuple[Swarm, Member]]:
-        """The next agent of each swarm that may run, the swarm that has waited longest first."""
-        for swarm in list(self._lanes):
-            if (member := self._head(swarm)) and not swarm.paused:
-                yield swarm, member
+    def heads(self) -> list[tuple[Swarm, Member]]:
+        """The next agent of each lane: the swarm that has waited longest first, and its deepest first."""
+        heads = [(key[0], member) for key in list(self._lanes) if (member := self._head(key)) and not key[0].paused]
+        turn = {swarm: place for place, (swarm, _) in enumerate(heads)}
+        return sorted(heads, key=lambda head: (turn[head[0]], -head[1].depth))
 
-    def _head(self, swarm: Swarm) -> Member | None:
-        lane = self._lanes[swarm]
+    def waiting(self) -> Iterator[Member]:
+        """Those that lack only a place."""
+        return (entry[2] for (swarm, _), lane in self._lanes.items() if not swarm.paused for entry in lane)
+
+    def _head(self, key: Lane) -> Member | None:
+        swarm, lane = key[0], self._lanes[key]
         while lane:
             member = lane[0][2]
             gate = self._gate(swarm, member)
@@ -57,17 +70,16 @@ class Queue:
             else:
                 return member
             heapq.heappop(lane)
-        del self._lanes[swarm]
+        del self._lanes[key]
         return None
 
-    def take(self, swarm: Swarm) -> Member:
-        """Remove the head that `heads` gave for this swarm."""
-        lane = self._lanes.pop(swarm)
-        member = heapq.heappop(lane)[2]
+    def take(self, swarm: Swarm, member: Member) -> None:
+        """Remove one of the heads. Its lane goes to the back."""
+        lane = self._lanes.pop(key := _lane(swarm, member))
+        heapq.heappop(lane)
         self._queued.remove(member.id)
         if lane:
-            self._lanes[swarm] = lane
-        return member
+            self._lanes[key] = lane
 
     def began(self, swarm: Swarm, member: Member) -> None:
         if gate := self._gate(swarm, member):

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from shoal.runtime.contracts import (
     USER,
     Branch,
+    Kept,
     Limits,
     MapOrder,
     Message,
@@ -102,6 +103,9 @@ class Rules:
             raise LimitReached("you have been stopped")
 
     def _add(self, birth: events.Spawned, task: Task) -> None:
+        if (workspace := birth.profile.workspace).mode == "worktree":
+            own = birth.profile.model_copy(update={"workspace": workspace.model_copy(update={"owner": birth.agent})})
+            birth = birth.model_copy(update={"profile": own})
         self._emit(birth)
         member = self._state.members[birth.agent]
         if task.branch:
@@ -275,6 +279,10 @@ class Rules:
             self._emit(events.Released(agent=member.id))
             if cut_short:
                 self._post(member, Message(kind="resume", opens=member.assignment + 1, owes=member.owes))
+
+    def keep(self, member: Member, name: str, kept: Kept) -> None:
+        if name not in member.kept or kept.serial > member.kept[name].serial:
+            self._emit(events.FolderSaved(agent=member.id, name=name, kept=kept))
 
     def relimit(self, limits: Limits) -> None:
         if limits != self._state.settings.limits:

@@ -6,9 +6,9 @@ import contextlib
 
 from shoal.runtime.errors import Damaged, NewerFormat
 from shoal.runtime.storage import layout
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Folded, fold, write_checkpoint
 from shoal.runtime.storage.segments import count_segments, read_segment
-from shoal.runtime.storage.store import Store
 from shoal.runtime.swarm import registry
 from shoal.runtime.swarm.registry import REGISTRY_LOG, Registry
 from shoal.runtime.swarm.state import SWARM_LOG

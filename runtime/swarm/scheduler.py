@@ -8,12 +8,14 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
-from shoal.runtime.contracts import EPOCHS_PER_GENERATION, Lease, Pulse, Ticket
+from shoal.runtime.contracts import EPOCHS_PER_GENERATION, Kept, Lease, Pulse, Ticket
 from shoal.runtime.errors import Fenced, Superseded, Unreachable, describe
 from shoal.runtime.swarm import events
 from shoal.runtime.swarm.fleet import Fleet, Worker
 from shoal.runtime.swarm.placement import Placement, Site
+from shoal.runtime.swarm.pool import Pool
 from shoal.runtime.swarm.queue import Queue
+from shoal.runtime.swarm.sites import Sites
 from shoal.runtime.swarm.state import Member
 from shoal.runtime.swarm.swarm import Swarm
 from shoal.runtime.tasks import Signal, Tasks
@@ -23,22 +25,22 @@ logger = logging.getLogger(__name__)
 
 BUSY_TICK_SECONDS = 0.25
 IDLE_TICK_SECONDS = 2.0
-SPARE_SECONDS = 15.0
 LEAVING_SECONDS = 120.0
-BRISK_SECONDS = 1.0
-MAX_START_FAILURES = 20
+DRAIN_SECONDS = 120.0
+MAX_DEMANDS = 200
 
 
 class Scheduler:
     def __init__(self, fleet: Fleet, generation: int, tasks: Tasks, release: Callable[[Swarm], None]) -> None:
         self.placed: dict[str, Placement] = {}
-        self.sites: dict[str, Site] = {}
+        self.sites = Sites()
         self.admitting = True
         self._fleet = fleet
         self._tasks = tasks
         self._release = release
         self._epochs = itertools.count(generation * EPOCHS_PER_GENERATION)
-        self._queue = Queue()
+        self.queue = Queue()
+        self._pool = Pool(fleet, tasks, self.stir)
         self._deadlines: dict[str, asyncio.TimerHandle] = {}
         self._loop = asyncio.get_running_loop()
         self._stirred = Signal()
@@ -49,13 +51,13 @@ class Scheduler:
     def review(self, swarm: Swarm, member: Member) -> None:
         """Act on a change to an agent's record."""
         if member.batch and not member.open:
-            self._queue.ended(swarm, member)
+            self.queue.ended(swarm, member)
             if deadline := self._deadlines.pop(member.id, None):
                 deadline.cancel()
         placement = self.placed.get(member.id)
         if placement is None:
             if member.busy:
-                self._queue.add(swarm, member)
+                self.queue.add(swarm, member)
         elif member.held or (member.is_map_item and not member.open and not member.busy):
             self.dismiss(placement)
         elif not placement.active and member.finished < member.posted:
@@ -114,9 +116,9 @@ class Scheduler:
 
     def adopt(self, worker: Worker, ticket: Ticket | None, swarm: Swarm | None) -> None:
         """Take over a worker that an earlier supervisor left."""
-        site = self.sites.get(worker.node)
+        site = self.sites.by_id.get(worker.node)
         if site and ticket is None:
-            site.spares.append((worker, self._loop.time()))
+            self._pool.give_back(site, worker)
         elif site and ticket and swarm and ticket.agent not in self.placed:
             member = swarm.state.members[ticket.agent]
             placement = self._place(swarm, member, ticket, worker, site, lambda _: worker.join(ticket))
@@ -127,92 +129,101 @@ class Scheduler:
             worker.kill()
 
     async def measure(self) -> None:
-        nodes = {node.id: node for node in await self._fleet.nodes()}
-        for node in nodes.values():
-            self.sites.setdefault(node.id, Site(node)).measure(node)
+        self.sites.update(await self._fleet.nodes())
 
     async def run(self) -> None:
         measured = self._loop.time()
         while True:
             self._needs_look = False
             self._admit()
-            tick = BUSY_TICK_SECONDS if self._queue else IDLE_TICK_SECONDS
+            tick = BUSY_TICK_SECONDS if self.queue else IDLE_TICK_SECONDS
             if self._loop.time() - measured >= tick:
                 await self.measure()
-                self._tend_spares()
+                self._tend_sites()
                 measured = self._loop.time()
             await self._stirred.until(lambda: self._needs_look, tick)
+
+    def _tend_sites(self) -> None:
+        sites = self.sites.by_id.values()
+        for site in sites:
+            self._pool.tend(site)
+            if site.node.draining:
+                self._drain(site)
+        running = sum(len(site.running) for site in sites)
+        room = sum(
+            max(0, min(s.node.max_running - len(s.running), s.capacity - len(s.loaded)))
+            for s in sites
+            if not s.node.draining
+        )
+        # Another node is no help to an agent that needs the user's own directory.
+        movable = [member.profile for member in self.queue.waiting() if member.profile.workspace.tree]
+        special = [profile.resources for profile in movable if profile.resources]
+        self._fleet.want(running + len(movable) if len(movable) > room else 0, special[:MAX_DEMANDS])
+
+    def _drain(self, site: Site) -> None:
+        """Those at work finish their step. One that only waits is cut short, and picks its wait up elsewhere."""
+        for placement in site.loaded:
+            if not placement.running and not placement.member.jobs:
+                self.dismiss(placement)
+            elif not (placement.moving or placement.leaving):
+                placement.moving = True
+                self._loop.call_later(DRAIN_SECONDS, self.dismiss, placement)
+                placement.swarm.notify(placement.member.id)
+        if not site.loaded:
+            self._tasks.spawn(self._fleet.release(site.node.id))
 
     # Admission
 
     def _admit(self) -> None:
-        for site in self.sites.values():
+        for site in self.sites.by_id.values():
             for placement in list(itertools.islice(site.wanting, max(0, site.node.max_running - len(site.running)))):
                 self.set_active(placement, True)
                 site.running[placement] = None  # a waiter is counted from now, not from when it wakes
-        while self.admitting and any(self._try_to_load(swarm, member) for swarm, member in self._queue.heads()):
+        while self.admitting and any(self._try_to_load(swarm, member) for swarm, member in self.queue.heads()):
             pass
 
     def _try_to_load(self, swarm: Swarm, member: Member) -> bool:
         if member.id in self.placed:  # adopted after it was queued
-            self._queue.take(swarm)
+            self.queue.take(swarm, member)
             return True
-        for site in sorted(self.sites.values(), key=lambda site: len(site.loaded) - site.capacity):
-            if site.may_run and self._make_room(site) and (worker := self._take_worker(site, swarm, member)):
-                self._queue.take(swarm)
-                ticket = Ticket(member.id, next(self._epochs))
-                self._place(swarm, member, ticket, worker, site, self._lease)
+        resources = member.profile.resources
+        open_sites = [site for site in self.sites.for_profile(member.profile) if site.may_run]
+        open_sites.sort(key=lambda site: len(site.loaded) + site.starting - site.capacity)
+        starting = sum(site.starting for site in open_sites)
+
+        def give_up(reason: str) -> None:
+            if member.busy and member.id not in self.placed:
+                swarm.decide(lambda rules: rules.fail(member, reason))
+
+        for site in open_sites:
+            if not self._make_room(site, resources):
+                continue
+            worker = (
+                self._fleet.dedicated(site.node.id, resources) if resources else site.spares and site.spares.pop()[0]
+            )
+            if worker:
+                self.queue.take(swarm, member)
+                self._place(swarm, member, Ticket(member.id, next(self._epochs)), worker, site, self._lease)
                 return True
+            while not resources and starting < len(self.queue) and self._pool.grow(site, give_up):
+                starting += 1
+                if len(open_sites) > 1:
+                    break  # one each, so that a few agents spread
         return False
 
-    def _make_room(self, site: Site) -> bool:
-        leaving = sum(placement.leaving for placement in site.running) if site.is_crowded else 0
-        if site.is_crowded and site.idle and leaving < min(site.node.cores, len(self._queue)):
+    def _make_room(self, site: Site, resources: dict[str, float]) -> bool:
+        if not site.has_free(resources):
+            for holder in [p for p in site.idle if p.member.profile.resources.keys() & resources.keys()][:1]:
+                self.dismiss(holder)
+            return False
+        if (
+            site.is_crowded
+            and site.idle
+            and sum(p.leaving for p in site.running) < min(site.node.cores, len(self.queue))
+        ):
             self.dismiss(next(iter(site.idle)))
         # Parents that wait hold memory, so one runner is always allowed, or a deep tree could never finish.
         return not site.running or not site.is_crowded
-
-    def _take_worker(self, site: Site, swarm: Swarm, member: Member) -> Worker | None:
-        if site.spares:
-            return site.spares.pop()[0]
-        if site.starting < min(site.node.cores, len(self._queue)) and self._more_workers_would_help(site):
-            self._start_worker(site, (swarm, member))
-        return None
-
-    def _more_workers_would_help(self, site: Site) -> bool:
-        """Agents that come and go quickly fill the CPU, and their workers are soon free again."""
-        recently = self._loop.time() - BRISK_SECONDS
-        brisk = sum(p.since > recently and p.pulse.activity != "model" for p in site.running)
-        return brisk < 2 * site.node.cores
-
-    def _start_worker(self, site: Site, wanted_by: tuple[Swarm, Member] | None) -> None:
-        async def start() -> None:
-            try:
-                site.spares.append((await self._fleet.start(site.node.id), self._loop.time()))
-                site.start_failures = 0
-            except Unreachable as error:
-                site.start_failures += 1
-                logger.warning("a worker did not start: %s", error)
-                if site.start_failures >= MAX_START_FAILURES and wanted_by and wanted_by[1].busy:
-                    reason = f"no actor could be started for it ({error}); see the daemon's log"
-                    wanted_by[0].decide(lambda rules: rules.fail(wanted_by[1], reason))
-                await asyncio.sleep(BUSY_TICK_SECONDS)
-            finally:
-                site.starting -= 1
-                self.stir()
-
-        site.starting += 1
-        self._tasks.spawn(start())
-        self.stir()
-
-    def _tend_spares(self) -> None:
-        """Keep one worker ready on each node, and no more than that for long."""
-        stale = self._loop.time() - SPARE_SECONDS
-        for site in self.sites.values():
-            while len(site.spares) > 1 and site.spares[0][1] < stale:
-                site.spares.pop(0)[0].kill()
-            if not (site.spares or site.starting or site.running or site.start_failures or site.is_crowded):
-                self._start_worker(site, None)
 
     # The life of a placement
 
@@ -227,9 +238,9 @@ class Scheduler:
     ) -> Placement:
         placement = self.placed[member.id] = Placement(ticket, swarm, member, worker, site, self._loop.time())
         swarm.users += 1
-        site.loaded[placement] = None
+        self.sites.arrived(placement)
         site.file(placement)
-        self._queue.began(swarm, member)
+        self.queue.began(swarm, member)
         self._start_deadline(swarm, member)
         self._tasks.spawn(self._follow(placement, run))
         return placement
@@ -246,9 +257,17 @@ class Scheduler:
             credentials=swarm.credentials,
             inbox=list(member.inbox),
             log_segments=member.report.log_segments if member.report else 0,
+            kept=self._kept_for(swarm, member),
+            latest_snapshot=swarm.state.latest_snapshot,
         )
         await swarm.log.flush()
         return await placement.worker.run(lease)
+
+    def _kept_for(self, swarm: Swarm, member: Member) -> dict[str, Kept]:
+        workspace = member.profile.workspace
+        owner = swarm.state.members[workspace.owner] if workspace.owner else swarm.state.root
+        found = {"scratch": member.kept.get("scratch"), "worktree": owner.kept.get("worktree")}
+        return {name: kept for name, kept in found.items() if kept}
 
     async def _follow(self, placement: Placement, run: Callable[[Placement], Awaitable[Pulse]]) -> None:
         swarm, member, site = placement.swarm, placement.member, placement.site
@@ -256,7 +275,7 @@ class Scheduler:
             last = await run(placement)
             if last.usage.calls > member.usage.calls:
                 swarm.log.append(events.Spent(agent=member.id, usage=last.usage))
-            site.spares.append((placement.worker, self._loop.time()))
+            self._pool.give_back(site, placement.worker)
         except (Unreachable, Fenced) as error:
             if swarm.log.failure or isinstance(error, Superseded):
                 raise  # it is this supervisor that is out of date, and its workers are the next one's
@@ -274,7 +293,8 @@ class Scheduler:
         finally:
             placement.leaving = True
             self._set_timer(placement, None, self.dismiss)
-            del self.placed[member.id], site.loaded[placement]
+            del self.placed[member.id]
+            self.sites.left(placement)
             site.wanting.pop(placement, None)
             site.file(placement)
         self.review(swarm, member)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shoal.runtime.contracts import Message, Profile, Report, Result, Schema, SwarmConfig
+from shoal.runtime.contracts import Kept, Message, Profile, Report, Result, Schema, SwarmConfig
 from shoal.runtime.models.types import Usage
 from shoal.runtime.storage.log import LogType
 from shoal.runtime.swarm import events
@@ -51,6 +51,7 @@ class Member:
     removed: bool = False
     crashes: list[float] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    kept: dict[str, Kept] = field(default_factory=dict)
 
     @property
     def busy(self) -> bool:
@@ -87,6 +88,7 @@ class SwarmState:
     user_requests: dict[str, int] = field(default_factory=dict)
     """The assignment that each recent message from the user opened or steered."""
     active_at: float = 0.0
+    latest_snapshot: str | None = None
 
     def __post_init__(self) -> None:
         self.touched: dict[str, None] = {}
@@ -160,6 +162,8 @@ class SwarmState:
             case events.Crashed():
                 member = self.members[event.agent]
                 member.crashes = [at for at in member.crashes if at > event.at - CRASH_MEMORY_SECONDS] + [event.at]
+            case events.FolderSaved():
+                self.members[event.agent].kept[event.name] = event.kept
             case events.Spent():
                 self.members[event.agent].usage = event.usage
 
@@ -168,6 +172,8 @@ class SwarmState:
         path, depth = (f"{parent.path}/{event.name}", parent.depth + 1) if parent else (event.name, 0)
         member = Member(event.agent, event.name, path, event.parent, depth, event.profile, event.batch, event.index)
         self.members[member.id] = self._children.setdefault(event.parent, {})[member.name] = member
+        if parent and parent.profile.workspace.tree is None:
+            self.latest_snapshot = event.profile.workspace.tree or self.latest_snapshot
         if event.batch:
             self.batches[event.batch].items.append(member.id)
 

@@ -9,9 +9,9 @@ import logging
 from shoal.runtime.contracts import Mandate
 from shoal.runtime.errors import Damaged, Fenced, NewerFormat
 from shoal.runtime.storage import layout
+from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold
 from shoal.runtime.storage.patient import PatientStore
-from shoal.runtime.storage.store import Store
 from shoal.runtime.swarm import registry, salvage
 from shoal.runtime.swarm.agent_desk import AgentDesk
 from shoal.runtime.swarm.cleanup import Cleaner
@@ -36,9 +36,9 @@ class Supervisor:
         self._tasks = Tasks(self._end)
         self._scheduler = Scheduler(fleet, log.epoch, self._tasks, lambda swarm: self._directory.release(swarm))
         self._directory: Directory = Directory(store, log, clock, self._tasks, self._scheduler.review)
-        self.agents = AgentDesk(self._scheduler)
         self.users = UserDesk(store, self._directory, self._scheduler)
         self.cleaner = Cleaner(store, self._directory, self.users, clock)
+        self.agents = AgentDesk(self._scheduler, self.cleaner.collecting)
 
     @classmethod
     async def start(cls, raw_store: Store, fleet: Fleet, clock: Clock, mandate: Mandate) -> Supervisor:

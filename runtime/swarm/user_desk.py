@@ -133,7 +133,13 @@ class UserDesk:
     async def locate(self, reference: str) -> dict[str, Any]:
         state = await self._directory.view(self._directory.entry(reference))
         member = Directory.member(state, reference)
-        return {"id": member.id, "path": member.path, "config": state.settings, "profile": member.profile}
+        return {
+            "id": member.id,
+            "path": member.path,
+            "config": state.settings,
+            "profile": member.profile,
+            "kept": dict(member.kept),
+        }
 
     async def forks(self, agent: str) -> dict[str, str]:
         """The path of each agent that was forked from this one, by id."""
@@ -194,7 +200,11 @@ class UserDesk:
             if swarm.state.config is None:
                 return []
             paused, placed = swarm.paused or self._store.trouble(), self._scheduler.placed
-            return [views.live_row(m, placed.get(m.id), paused) for m in swarm.state.subtree(swarm.state.root)]
+            obstacle = self._scheduler.sites.obstacle
+            return [
+                views.live_row(m, placed.get(m.id), paused or obstacle(m.profile))
+                for m in swarm.state.subtree(swarm.state.root)
+            ]
         try:
             if entry.id in self._directory.broken:
                 raise Damaged(self._directory.broken[entry.id])
@@ -212,10 +222,21 @@ class UserDesk:
         return views.listing(state) if state.config else []
 
     async def status(self) -> dict[str, Any]:
-        nodes = [
-            {"id": id, "loaded": len(site.loaded), "running": len(site.running), "max_running": site.node.max_running}
-            for id, site in self._scheduler.sites.items()
-        ]
+        nodes = {
+            id: {
+                "loaded": len(site.loaded),
+                "running": len(site.running),
+                "max_running": site.node.max_running,
+                "labels": site.node.labels,
+                "resources": site.node.resources,
+            }
+            for id, site in self._scheduler.sites.by_id.items()
+        }
         swarms = [swarm for swarm in self._directory.awake.values() if swarm.state.config]
         working = sum(not swarm.state.is_settled(swarm.state.root) and not swarm.paused for swarm in swarms)
-        return {"nodes": nodes, "working": working, "trouble": self._store.trouble()}
+        return {
+            "nodes": nodes,
+            "working": working,
+            "queued": len(self._scheduler.queue),
+            "trouble": self._store.trouble(),
+        }

@@ -60,7 +60,14 @@ def status(member: Member, placement: Placement | None) -> str:
 
 def card(state: SwarmState, member: Member, placement: Placement | None) -> Card:
     model = member.profile.model or state.settings.model
-    return Card(id=member.id, name=member.name, path=member.path, model=model.name, status=status(member, placement))
+    return Card(
+        id=member.id,
+        name=member.name,
+        path=member.path,
+        model=model.name,
+        workspace=member.profile.workspace.mode,
+        status=status(member, placement),
+    )
 
 
 def tally(state: SwarmState, top: Member, placed: Mapping[str, Placement]) -> tuple[dict[str, int], Usage, str | None]:

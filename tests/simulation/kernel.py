@@ -72,7 +72,12 @@ class SimulatedKernel:
     async def map(self, prompt, items, **options):
         packed = [pack(item) for item in items]
         opened = await self.call(
-            "open_map", key=prompt, prompt=pack(prompt), items=packed, owes=INTEGER, options=options
+            "open_map",
+            key=prompt,
+            prompt=pack(prompt),
+            items=packed,
+            owes=INTEGER,
+            options={"workspace": "shared", **options},
         )
         batch, cursor, found = opened["batch"], 0, {}
         try:

@@ -5,6 +5,7 @@ import contextvars
 import itertools
 import random
 from dataclasses import dataclass
+from pathlib import Path
 
 from shoal.runtime.agent.host import Host
 from shoal.runtime.agent.session import Session, Surroundings
@@ -73,6 +74,7 @@ class FaultyStore(MemoryStore):
 class SimulatedWorker:
     def __init__(self, world, node):
         self.node = node
+        self.reusable = True
         self.pid = next(world.pids)
         self.process = Process(f"worker {self.pid}")
         self.host = Host(lambda lease: world.be_agent(lease, self))
@@ -148,7 +150,9 @@ class World:
             process.kill()
 
     async def be_agent(self, lease, worker):
-        world = Surroundings(self.store, self._model(lease), self._new_kernel, Desk(self, "agents"), self.clock)
+        world = Surroundings(
+            self.store, self._model(lease), self._new_kernel, Desk(self, "agents"), self.clock, Path("/nowhere")
+        )
         return await Session(lease, world).run()
 
     async def call(self, process, work, may_lie=False):
@@ -196,6 +200,9 @@ class World:
         self.workers.append(worker := SimulatedWorker(self, node))
         await asyncio.sleep(0.05)
         return worker
+
+    def want(self, agents, resources):
+        pass
 
     async def survivors(self, generation):
         found = []

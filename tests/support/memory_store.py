@@ -3,7 +3,7 @@
 import asyncio
 import bisect
 
-from shoal.runtime.storage.store import Listed
+from shoal.runtime.storage.interface import Listed
 
 
 class MemoryStore:
@@ -47,6 +47,9 @@ class MemoryStore:
     async def get(self, key):
         self.reads += 1
         return await self.perform(lambda: self.objects.get(key), key)
+
+    async def exists(self, key):
+        return await self.perform(lambda: key in self.objects, key)
 
     async def keys(self, folder, after=None):
         def listing():

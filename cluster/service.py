@@ -1,0 +1,149 @@
+"""What the head's and a member's processes have in common: one for each home, and a fresh start if Ray dies."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fcntl
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from shoal.actors.node import log_to
+from shoal.cluster import launch
+from shoal.cluster.local_node import LocalNode
+from shoal.cluster.orders import Orders
+from shoal.runtime import templates
+from shoal.runtime.errors import ShoalError, describe, to_wire
+from shoal.runtime.home import Home
+from shoal.runtime.kernel import processes
+
+logger = logging.getLogger("shoal.daemon")
+
+LOCK_SECONDS = 30.0
+TEND_SECONDS = 0.1
+_RELAY = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())"
+
+
+class Service:
+    module: str
+    max_failed_starts: int
+
+    def __init__(self, orders: Orders) -> None:
+        self.orders = orders
+        self.home = Home(Path(orders.home))
+        self.inherited = b""
+        """What `bequest` gave in this process's last life."""
+        self.failed_starts = orders.failed_starts
+        self.ending = threading.RLock()
+        self._status_pipe = orders.status_pipe
+        self._lock = orders.lock
+        self._node: LocalNode | None = None
+        if orders.bequest_pipe is not None:
+            with open(orders.bequest_pipe, "rb") as pipe:
+                self.inherited = pipe.read()
+
+    def serve(self, node: LocalNode) -> None:
+        raise NotImplementedError
+
+    def bequest(self) -> bytes:
+        return self.inherited
+
+    def run(self) -> NoReturn:
+        log_to(str(self.home.log))
+        processes.adopt_orphans()
+        try:
+            self._take_lock()
+            self._node = LocalNode(self.home, self.orders)
+            threading.Thread(target=self._tend, args=(self._node,), daemon=True).start()
+            self.serve(self._node)
+        except Exception as error:
+            time.sleep(2 * TEND_SECONDS)  # if Ray's death was the cause, the other thread starts afresh
+            self.fail(error)
+        self.exit(0)
+
+    def _take_lock(self) -> None:
+        lock = self._lock or os.open(self.home.daemon_lock, os.O_CREAT | os.O_RDWR, 0o600)
+        os.set_inheritable(lock, False)
+        deadline = time.monotonic() + LOCK_SECONDS
+        while self._lock is None:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._lock = lock
+            except BlockingIOError:  # the last daemon is on its way out, or starting afresh
+                if launch.is_listening(self.home):
+                    self.tell_starter({})
+                    os._exit(0)
+                if time.monotonic() > deadline:
+                    pid = self.home.daemon_lock.read_text().strip()
+                    raise ShoalError(
+                        f"a daemon (pid {pid}) holds {self.home.path} but does not answer; end it"
+                    ) from None
+                time.sleep(0.05)
+        os.ftruncate(lock, 0)
+        os.pwrite(lock, str(os.getpid()).encode(), 0)
+
+    def _tend(self, node: LocalNode) -> None:
+        """In a thread, since the main one may be stuck in a call to a Ray that has died."""
+        while True:
+            time.sleep(TEND_SECONDS)
+            with self.ending:
+                if not node.tend():
+                    self.start_afresh("one of Ray's processes died")
+
+    def start_afresh(self, why: str) -> NoReturn:
+        """Ray cannot start twice in one process. The bequest goes through a pipe, so that no key touches a disk."""
+        self.ending.acquire()
+        assert self._node is not None
+        logger.warning("starting afresh: %s", why)
+        if self.failed_starts >= self.max_failed_starts:
+            self.fail(ShoalError(f"gave up after {self.failed_starts} fresh starts ({why}); see {self.home.log}"))
+        self._node.stop()
+        relay = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _RELAY], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        assert relay.stdin is not None and relay.stdout is not None
+        with relay.stdin:
+            relay.stdin.write(self.bequest())
+        orders = dataclasses.replace(
+            self.orders,
+            status_pipe=self._status_pipe,
+            lock=self._lock,
+            bequest_pipe=relay.stdout.fileno(),
+            failed_starts=self.failed_starts + 1,
+        )
+        for name in os.listdir("/dev/fd"):  # Ray's own are not marked to close
+            with contextlib.suppress(OSError):
+                os.set_inheritable(
+                    int(name), int(name) in (0, 1, 2, orders.status_pipe, orders.lock, orders.bequest_pipe)
+                )
+        command = templates.python_command(self.module, orders.as_argument())
+        os.execv(command[0], command)
+
+    def tell_starter(self, status: dict[str, object]) -> None:
+        if self._status_pipe is not None:
+            with contextlib.suppress(OSError), open(self._status_pipe, "w") as pipe:
+                json.dump(status, pipe)
+            self._status_pipe = None
+
+    def fail(self, error: Exception) -> NoReturn:
+        logger.error("%s", describe(error), exc_info=None if isinstance(error, ShoalError) else error)
+        if self.orders.status_pipe is None:  # in the foreground
+            print(f"shoal: {describe(error)}", file=sys.stderr)
+        self.tell_starter({"error": to_wire(error)})
+        self.exit(1)
+
+    def exit(self, status: int) -> NoReturn:
+        self.ending.acquire()
+        if self._node:
+            self.home.socket.unlink(missing_ok=True)
+            self._node.stop()
+            with contextlib.suppress(OSError):
+                self.home.sockets().rmdir()
+        os._exit(status)  # Ray's exit hooks would wait for the cluster that has just been ended

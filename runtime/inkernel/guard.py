@@ -1,0 +1,40 @@
+"""Keeping a kernel from writing where it should not. It stops mistakes, not hostile code."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_CHANGES = {"os.remove": 1, "os.rmdir": 1, "os.mkdir": 1, "os.rename": 2, "os.truncate": 1, "shutil.rmtree": 1}
+_CAP_DAC_OVERRIDE, _PR_CAPBSET_DROP, _CAPABILITIES_VERSION = 1, 24, 0x20080522
+
+
+def forbid_writes(folder: str, advice: str, unless_under: list[str]) -> None:
+    """For Python's own file operations, with an error that says what to do instead."""
+    inside, exempt = f"{folder.rstrip('/')}/", tuple(f"{path}/" for path in unless_under)
+
+    def check(event: str, arguments: tuple[Any, ...]) -> None:
+        count = bool((arguments[2] or 0) & _WRITES) if event == "open" else _CHANGES.get(event, 0)
+        for path in arguments[:count]:
+            # With a folder's descriptor, a name is not relative to the current directory.
+            by_descriptor = event != "open" and event != "os.truncate" and arguments[-1] not in (None, -1)
+            if not isinstance(path, int) and not by_descriptor:
+                full = os.path.abspath(os.fsdecode(path))
+                if full.startswith(inside) and not full.startswith(exempt):
+                    raise PermissionError(f"{full} cannot be changed: {advice}")
+
+    sys.addaudithook(check)
+
+
+def obey_permissions() -> None:
+    """Root may write to read-only files, and so may the commands that it runs, unless it gives that up."""
+    if sys.platform == "linux" and os.geteuid() == 0:
+        libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()
+        libc.prctl(_PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE, 0, 0, 0)
+        if libc.capget(header, sets) == 0:
+            for index in range(3):  # effective, permitted and inheritable
+                sets[index] &= ~(1 << _CAP_DAC_OVERRIDE)
+            libc.capset(header, sets)

@@ -1,0 +1,1 @@
+"""Copies of a directory that travel through the store."""

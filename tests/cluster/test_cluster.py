@@ -1,0 +1,205 @@
+"""Several nodes on loopback. `python -m bench.three_nodes` does the same across network namespaces."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import shoal as package
+from shoal.runtime.errors import UsageError
+from shoal.runtime.storage.store import prove_create_if_absent
+from tests.support import seaweed
+from tests.support.memory_store import MemoryStore
+from tests.support.model import ScriptedModel, echo
+from tests.support.shoal import Shoal, until
+
+TOKEN = "a-token-for-the-tests-only"
+WHERE = "rlm.scratch.parents[2].name"
+
+
+class Cluster:
+    def __init__(self, folder, model, stack):
+        self.folder, self.model, self.stack = folder, model, stack
+        self.port, self.gateway_port = seaweed.free_ports(2)
+        self.head = self.machine("head")
+        self.head("cluster", "head", "--host", "127.0.0.1", "--port", self.port, "--gateway-port", self.gateway_port)
+        self.join = ("cluster", "join", f"127.0.0.1:{self.port}")
+
+    def machine(self, name):
+        machine = self.stack.enter_context(Shoal(self.folder / name, self.folder / f"{name}-project", self.model))
+        machine.env |= {"SHOAL_TOKEN": TOKEN, "SHOAL_MAX_RUNNING": "2"}
+        return machine
+
+    def nodes(self):
+        return json.loads(self.head("cluster", "status", "--json").stdout)["nodes"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with ScriptedModel() as model, contextlib.ExitStack() as stack:
+        cluster = Cluster(tmp_path_factory.mktemp("cluster"), model, stack)
+        cluster.gpu = cluster.machine("gpu")
+        cluster.gpu(*cluster.join, "--label", "zone=b", "--resource", "GPU=1")
+        yield cluster
+
+
+def ask_ray(address, token, code):
+    variables = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": token,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "ADDRESS": address,
+    }
+    return subprocess.run(
+        [sys.executable, "-c", f"import os, ray\n{code}"], env=variables, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_resources_and_labels_steer_placement_and_the_impossible_is_refused(cluster):
+    child = cluster.model.script(
+        f"import os; rlm.finish([{WHERE}, os.environ.get('CUDA_VISIBLE_DEVICES'), 'SHOAL_TOKEN' in os.environ])"
+    )
+    on_gpu, in_zone, too_many, shared = cluster.head.cells(
+        f"await rlm.map({child!r}, [1, 2], resources={{'GPU': 1}})",
+        f"await rlm.map({child!r}, [1], labels={{'zone': 'b'}})",
+        "await rlm.map('x', [1], resources={'GPU': 2})",
+        "await rlm('x', labels={'zone': 'b'})",
+    )
+    assert on_gpu == "[['gpu', '0', False], ['gpu', '0', False]]" and in_zone == "[['gpu', None, False]]"
+    assert "no node has resources {'GPU': 2.0}" in too_many and "workspace='snapshot'" in shared
+
+
+def test_agents_spread_and_queued_work_is_demand_that_the_autoscaler_sees(cluster):
+    go = cluster.folder / "go"
+    child = cluster.model.script(
+        f"import os, time\nwhile not os.path.exists('{go}'): time.sleep(.02)\nrlm.finish({WHERE})"
+    )
+    name, _ = cluster.head.detach(f"sorted(set(await rlm.map({child!r}, range(12))))", echo)
+    until(lambda: len(cluster.model.requests(child)) == 4, "both nodes to fill")
+    code = "from ray.autoscaler.v2.sdk import get_cluster_status as status; print(status(os.environ['ADDRESS']).resource_demands.placement_group_demand)"
+    until(lambda: "'shoal_agents': 2.0}, count=6" in ask_ray(f"127.0.0.1:{cluster.port}", TOKEN, code), "the demand")
+    go.touch()
+    assert cluster.head("wait", name).stdout == "['gpu', 'head']\n"
+    until(lambda: ask_ray(f"127.0.0.1:{cluster.port}", TOKEN, code) == "[]\n", "the end of the demand")
+
+
+def test_a_node_that_leaves_finishes_its_step_and_hands_its_agent_on(cluster):
+    first, second, go = cluster.machine("first"), cluster.machine("second"), cluster.folder / "go-on"
+    first(*cluster.join, "--label", "pool=x")
+    child = cluster.model.script(
+        f"import os, time\nbegan = {WHERE}; open('edit', 'w').write('kept')\nwhile not os.path.exists('{go}'): time.sleep(.02)",
+        f"import time; time.sleep(0 if {WHERE} != began else 1)",
+        f"rlm.finish([began, {WHERE}, open('edit').read()])",
+    )
+    name, _ = cluster.head.detach(f"await rlm.map({child!r}, [1], labels={{'pool': 'x'}}, workspace='worktree')", echo)
+    until(lambda: cluster.model.requests(child), "the child")
+    with first.start("cluster", "leave") as leaving:
+        until(lambda: "draining" in [node["state"] for node in cluster.nodes()], "the drain")
+        go.touch()
+    assert leaving.returncode == 0 and not first.processes()
+    until(
+        lambda: "waiting for a node with labels" in (cluster.head.agents()[f"{name}/map1-0"]["reason"] or ""),
+        "the reason",
+    )
+    second(*cluster.join, "--label", "pool=x")
+    assert cluster.head("wait", name).stdout == "[['first', 'second', 'kept']]\n"
+    assert "unknown" not in cluster.model.requests(child)[-1].raw.decode()
+    assert "run commands on the head" in second.refusal("ls")
+    cluster.head("cluster", "leave", [node["id"] for node in cluster.nodes() if node["labels"]][-1])
+    until(lambda: not second.processes(), "its exit")
+
+
+def test_a_node_with_the_wrong_token_version_or_store_is_refused_by_name(cluster, tmp_path):
+    stranger = cluster.machine("stranger")
+    stranger.env["SHOAL_TOKEN"] = "not-the-clusters-token"
+    assert "refused the token" in stranger.refusal(*cluster.join)
+    assert "cannot reach 127.0.0.1:1 " in stranger.refusal("cluster", "join", "127.0.0.1:1", code=1)
+
+    other = shutil.copytree(Path(package.__file__).parent, tmp_path / "shoal")
+    (other / "__init__.py").write_text('__version__ = "0.0.1"')
+    stranger.env |= {"SHOAL_TOKEN": TOKEN, "PYTHONPATH": str(tmp_path)}
+    assert f"127.0.0.1 has Shoal 0.0.1 and the head has {package.__version__}" in stranger.refusal(*cluster.join)
+
+    # On one machine every node sees every folder, so this one is given a store that opens elsewhere.
+    (other / "__init__.py").write_text(f'__version__ = "{package.__version__}"')
+    with (other / "runtime" / "storage" / "store.py").open("a") as module:
+        module.write(f"\n_folder = lambda url: Path({str(tmp_path)!r})\n")
+    assert "does not see the head's store" in stranger.refusal(*cluster.join)
+    del stranger.env["PYTHONPATH"]
+
+
+def test_a_laptop_drives_the_cluster_with_its_token_and_gets_a_patch_back(cluster):
+    laptop = cluster.machine("laptop")
+    (laptop.project / "a").write_text("one\n")
+    laptop.env |= {"SHOAL_GATEWAY": f"localhost:{cluster.gateway_port}", "SHOAL_TOKEN": "wrong"}
+    assert "refused the token" in laptop.refusal("ls")
+    laptop.env["SHOAL_TOKEN"] = TOKEN
+    reader = cluster.model.script("rlm.finish(open('a').read())")
+    assert laptop.cell(f"rlm.edit('a', 'one', 'two'); await rlm.map({reader!r}, [1])", name="remote") == "['two\\n']"
+    assert (laptop.project / "a").read_text() == "one\n" and not laptop.processes()
+    subprocess.run(["git", "apply"], input=laptop("diff", "remote").stdout, text=True, cwd=laptop.project, check=True)
+    assert (laptop.project / "a").read_text() == "two\n"
+    laptop.env["SHOAL_GATEWAY"] = "localhost:1"
+    assert "SSH tunnel" in laptop.refusal("ls", code=1)
+
+
+# Started as Shoal starts one, because `ray start` probes cloud metadata addresses. It has none of Shoal's set-up.
+SOMEONE_ELSES_RAY = """
+import sys, pathlib
+from shoal.cluster import orders, ray_private
+address = ray_private.start_node(orders.Role("head"), pathlib.Path(sys.argv[1]), None, [])
+import ray
+ray.init(address, namespace="theirs", log_to_driver=False, _temp_dir=sys.argv[1])
+@ray.remote(num_cpus=0)
+class Job:
+    def ping(self): return "alive"
+job = Job.options(name="agent:theirs:x:y").remote()
+print(address, flush=True)
+input()
+print(ray.get(job.ping.remote()), [actor["namespace"] for actor in ray.util.list_named_actors(True)], flush=True)
+"""
+
+
+def test_an_existing_ray_is_used_with_stock_workers_and_left_as_it_was(own_shoal, tmp_path_factory):
+    rays = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    folder = Path("/tmp", f"ray-{os.getpid()}")
+    variables = {"PATH": own_shoal.env["PATH"], "HOME": own_shoal.env["HOME"], **rays}
+    with subprocess.Popen(
+        [sys.executable, "-c", SOMEONE_ELSES_RAY, folder], env=variables, stdin=-1, stdout=-1, text=True
+    ) as theirs:
+        own_shoal.env |= rays
+        own_shoal("cluster", "attach", theirs.stdout.readline().strip(), "--gateway-port", *seaweed.free_ports(1))
+        child = own_shoal.model.script("import os; rlm.finish('RAY_AUTH_TOKEN' in os.environ)")
+        assert own_shoal.cell(f"await rlm.map({child!r}, [1])") == "[False]" and "stock" in own_shoal("status").stdout
+        own_shoal("cluster", "leave")
+        assert theirs.communicate("\n")[0] == "alive ['theirs']\n"
+    shutil.rmtree(folder)
+
+
+async def test_a_store_that_ignores_create_if_absent_is_refused():
+    store = MemoryStore()
+    store.write = lambda key, data, overwrite, write=store.write: write(key, data, True)
+    with pytest.raises(UsageError, match="does not honour create-if-absent"):
+        await prove_create_if_absent(store, "s3://lax")
+
+
+@pytest.mark.skipif(not seaweed.is_installed(), reason="needs SeaweedFS (`weed`) for a real S3 server")
+def test_a_new_daemon_reads_everything_from_s3_with_only_its_url(own_shoal, tmp_path):
+    with seaweed.seaweed(tmp_path / "s3") as store:
+        own_shoal.env |= store | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+        assert "cannot write to the store s3://" in own_shoal.refusal("ls")
+        own_shoal.env |= store
+        child = own_shoal.model.script("rlm.finish('x' * 5000)")
+        assert seaweed.SECRET not in own_shoal.cell(f"rows = await rlm.map({child!r}, [1])\n!env", name="a")
+        own_shoal("down")
+        with Shoal(tmp_path / "elsewhere", own_shoal.project, own_shoal.model) as other:
+            other.env |= store
+            assert (
+                other("wait", "a/map1-0").stdout == "x" * 5000 + "\n" and other.follow_up("a", "len(rows[0])") == "5000"
+            )
+            assert "removed 1 swarm" in other("gc", "--older-than", "0s").stdout and not other.agents()
