@@ -107,11 +107,10 @@ class Gateway:
         return web.json_response({"resumed": [name for name in taken.values() if name]})
 
     async def status(self, request: web.Request) -> web.Response:
+        nodes = await self.steward.roster.report()
         report = await self.steward.users.status()
         unused = {"loaded": 0, "running": 0, "max_running": 0, "labels": {}, "resources": {}}
-        report["nodes"] = [
-            node | report["nodes"].get(node["id"], unused) for node in await self.steward.roster.report()
-        ]
+        report["nodes"] = [node | report["nodes"].get(node["id"], unused) for node in nodes]
         own = {"version": shoal.__version__, "store": self.orders.store, "forked_workers": self.orders.forks}
         return web.json_response({"pid": os.getpid(), "supervisor_pid": self.steward.supervisor_pid, **report, **own})
 

@@ -67,11 +67,18 @@ def _own_commands(worker_template: Path | None, started: list[subprocess.Popen[b
         started.append(info.process)
         return info
 
-    services.start_ray_process = start_changed  # type: ignore[assignment]
+    with _replaced(services, "start_ray_process", start_changed):
+        yield
+
+
+@contextlib.contextmanager
+def _replaced(module: object, name: str, replacement: object) -> Iterator[None]:
+    original = getattr(module, name)
+    setattr(module, name, replacement)
     try:
         yield
     finally:
-        services.start_ray_process = start_process
+        setattr(module, name, original)
 
 
 def rewrite_raylet_command(command: list[str], worker_template: Path | None) -> list[str]:
@@ -121,7 +128,8 @@ def start_node(role: Role, folder: Path, worker_template: Path | None, started: 
     except OSError as error:
         raise UsageError(f"cannot listen on port {role.port} ({error.strerror}); choose another --port") from None
     try:
-        with _own_commands(worker_template, started):
+        # Ray would look its own address up by opening a socket towards 8.8.8.8.
+        with _own_commands(worker_template, started), _replaced(services, "get_node_ip_address", lambda *_: role.host):
             return str(LeanNode(params, head=is_head, shutdown_at_exit=False, spawn_reaper=True).gcs_address)
     except AuthenticationError:
         raise UsageError(

@@ -35,18 +35,19 @@ class Queue:
         self._lanes: dict[Lane, list[tuple[int, int, Member]]] = {}
         self._queued: set[str] = set()
         self._gates: dict[str, _Gate] = {}
-        self._arrivals = itertools.count()
+        self._arrivals = itertools.count(1)
 
     def __len__(self) -> int:
         return len(self._queued)
 
-    def add(self, swarm: Swarm, member: Member) -> None:
+    def add(self, swarm: Swarm, member: Member, *, was_cut_off: bool = False) -> None:
         if member.id not in self._queued:
             self._queued.add(member.id)
-            self._push(swarm, member)
+            self._push(swarm, member, was_cut_off)
 
-    def _push(self, swarm: Swarm, member: Member) -> None:
-        heapq.heappush(self._lanes.setdefault(_lane(swarm, member), []), (-member.depth, next(self._arrivals), member))
+    def _push(self, swarm: Swarm, member: Member, goes_first: bool = False) -> None:
+        arrival = next(self._arrivals) * (-1 if goes_first else 1)
+        heapq.heappush(self._lanes.setdefault(_lane(swarm, member), []), (-member.depth, arrival, member))
 
     def heads(self) -> list[tuple[Swarm, Member]]:
         """The next agent of each lane: the swarm that has waited longest first, and its deepest first."""

@@ -138,12 +138,12 @@ class Scheduler:
             self._admit()
             tick = BUSY_TICK_SECONDS if self.queue else IDLE_TICK_SECONDS
             if self._loop.time() - measured >= tick:
-                await self.measure()
-                self._tend_sites()
+                await self.refresh()
                 measured = self._loop.time()
             await self._stirred.until(lambda: self._needs_look, tick)
 
-    def _tend_sites(self) -> None:
+    async def refresh(self) -> None:
+        await self.measure()
         sites = self.sites.by_id.values()
         for site in sites:
             self._pool.tend(site)
@@ -297,6 +297,8 @@ class Scheduler:
             self.sites.left(placement)
             site.wanting.pop(placement, None)
             site.file(placement)
+        if member.busy:
+            self.queue.add(swarm, member, was_cut_off=True)
         self.review(swarm, member)
         swarm.notify(member.id)
         self._release(swarm)

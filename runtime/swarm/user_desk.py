@@ -222,6 +222,7 @@ class UserDesk:
         return views.listing(state) if state.config else []
 
     async def status(self) -> dict[str, Any]:
+        await self._scheduler.refresh()
         nodes = {
             id: {
                 "loaded": len(site.loaded),

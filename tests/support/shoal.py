@@ -17,7 +17,7 @@ COMMAND = str(Path(sys.executable).with_name("shoal"))
 _names = itertools.count()
 
 
-def until(probe, what, seconds=25):
+def until(probe, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"

@@ -1,0 +1,43 @@
+# A Ray cluster that grows with Shoal's queue. Put your own image in place of shoal:latest.
+# The secret `shoal` holds SHOAL_STORE, the store's credentials, SHOAL_TOKEN and RAY_AUTH_TOKEN.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: shoal
+spec:
+  rayVersion: "2.61.0"
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    env: &settings
+      - { name: RAY_AUTH_MODE, value: token }
+      - { name: RAY_USAGE_STATS_ENABLED, value: "0" }
+    envFrom: &secrets
+      - secretRef: { name: shoal }
+  headGroupSpec:
+    rayStartParams:
+      resources: '"{\"shoal_agents\": 48}"'
+    template:
+      spec:
+        containers:
+          - name: ray
+            image: shoal:latest
+            env: *settings
+            envFrom: *secrets
+            resources: &size
+              requests: { cpu: "2", memory: 8Gi }
+              limits: { cpu: "2", memory: 8Gi }
+  workerGroupSpecs:
+    - groupName: agents
+      replicas: 1
+      minReplicas: 0
+      maxReplicas: 20
+      rayStartParams:
+        resources: '"{\"shoal_agents\": 48}"'
+      template:
+        spec:
+          containers:
+            - name: ray
+              image: shoal:latest
+              env: *settings
+              envFrom: *secrets
+              resources: *size
