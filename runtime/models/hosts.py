@@ -1,71 +1,122 @@
-"""The providers that can be named in `provider/model`."""
+"""The providers that can be named in `provider/model`, and their keys.
+
+Every command imports this, so it uses neither pydantic nor httpx.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from shoal.runtime.errors import UsageError
+from shoal.runtime.models.host_rows import COMPATIBLE, COMPATIBLE_KEY_VARIABLE, HOSTS, Host
+from shoal.runtime.models.host_tables import host_from_table
 
-COMPATIBLE = "compatible"
+__all__ = [
+    "COMPATIBLE",
+    "COMPATIBLE_KEY_VARIABLE",
+    "HOSTS",
+    "KEY_VARIABLES",
+    "Host",
+    "available_hosts",
+    "check_key",
+    "default_model",
+    "endpoint_for",
+    "find_endpoint",
+    "find_keys",
+    "key_variables",
+    "keys_for",
+]
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_DOMAIN_LABEL = re.compile(r"[A-Za-z0-9-]{1,63}")  # anything more could send the key to another domain
+_EXAMPLES = {"AWS_REGION": "us-east-1", "AZURE_OPENAI_RESOURCE": "my-resource"}
 
 
-@dataclass(frozen=True)
-class Host:
-    base_url: str
-    key_variable: str
-    default_model: str
+def key_variables(hosts: Mapping[str, Host]) -> frozenset[str]:
+    return frozenset(host.key_variable for host in hosts.values() if host.key_variable)
 
-
-HOSTS = {
-    "openai": Host("https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-5.2"),
-    "gemini": Host(
-        "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", "gemini-3.1-pro-preview"
-    ),
-    "openrouter": Host("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "anthropic/claude-sonnet-4.5"),
-    "deepseek": Host("https://api.deepseek.com", "DEEPSEEK_API_KEY", "deepseek-v4-pro"),
-    "groq": Host("https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b"),
-    "cerebras": Host("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "gpt-oss-120b"),
-}
-COMPATIBLE_KEY_VARIABLE = "SHOAL_API_KEY"
 
 # Kept from kernels whether or not Shoal can call the provider.
-KEY_VARIABLES = frozenset(
-    {COMPATIBLE_KEY_VARIABLE, *(host.key_variable for host in HOSTS.values())}
-    | {"ANTHROPIC_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "AZURE_OPENAI_API_KEY", "FIREWORKS_API_KEY", "KIMI_API_KEY"}
-    | {"MINIMAX_API_KEY", "MISTRAL_API_KEY", "MODEL_API_KEY", "MOONSHOT_API_KEY", "PRIME_API_KEY", "XAI_API_KEY"}
-)
+KEY_VARIABLES = key_variables(HOSTS) | {"KIMI_API_KEY"}
 
 
-def find_keys(environment: Mapping[str, str], compatible_url: str | None) -> dict[str, str]:
-    """The keys in an environment, by the endpoint that each is for."""
-    variables = {host.base_url: host.key_variable for host in HOSTS.values()}
-    if compatible_url and environment.get(COMPATIBLE_KEY_VARIABLE):
-        variables[compatible_url] = COMPATIBLE_KEY_VARIABLE
-    return {url: key for url, name in variables.items() if (key := environment.get(name, "").strip())}
+def available_hosts(
+    environment: Mapping[str, str], compatible_url: str | None = None, custom: Mapping[str, object] | None = None
+) -> dict[str, Host]:
+    """Every host whose address is known. `custom` holds the `[hosts.NAME]` tables as they were read."""
+    if custom is not None and not isinstance(custom, Mapping):
+        raise UsageError('hosts is not a table; write [hosts.NAME] and, below it, base_url = "..."')
+    rows = HOSTS | {name: host_from_table(name, table) for name, table in (custom or {}).items()}
+    hosts = {}
+    for name, host in rows.items():
+        url = compatible_url if name == COMPATIBLE else _filled_in(host.base_url, environment)
+        if url:
+            hosts[name] = host if url == host.base_url else dataclasses.replace(host, base_url=url)
+    return hosts
 
 
-def default_model(keys: Mapping[str, str]) -> str | None:
-    return next((f"{name}/{host.default_model}" for name, host in HOSTS.items() if host.base_url in keys), None)
+def _filled_in(url: str, environment: Mapping[str, str]) -> str | None:
+    if not (found := _PLACEHOLDER.search(url)):
+        return url
+    value = environment.get(found[1], "").strip()
+    return url.replace(found[0], value) if _DOMAIN_LABEL.fullmatch(value) else None
 
 
-def find_endpoint(name: str, compatible_url: str | None, keys: Mapping[str, str]) -> tuple[str, str | None]:
+def keys_for(hosts: Mapping[str, Host], environment: Mapping[str, str]) -> dict[str, str]:
+    """The keys in an environment, by the endpoint that each is for. SHOAL_API_KEY wins at its address."""
+    keys: dict[str, str] = {}
+    for name in sorted(hosts, key=lambda name: name == COMPATIBLE):
+        host = hosts[name]
+        if key := environment.get(host.key_variable or "", "").strip():
+            if name != COMPATIBLE and keys.get(host.base_url, key) != key:
+                raise UsageError(
+                    f"{name} shares its address with a host that has another key; unset one of the two variables"
+                )
+            keys[host.base_url] = key
+    return keys
+
+
+def default_model(keys: Mapping[str, str], hosts: Mapping[str, Host] = HOSTS) -> str | None:
+    usable = (name for name, host in hosts.items() if host.default_model and host.base_url in keys)
+    return next((f"{name}/{hosts[name].default_model}" for name in usable), None)
+
+
+def endpoint_for(name: str, hosts: Mapping[str, Host], keys: Mapping[str, str]) -> tuple[str, str | None]:
     """A model's base URL, and the variable that holds its key if it has one."""
+    host = _host_of(name, hosts)
+    if host.base_url not in keys:
+        if host.key_variable and not host.key_optional:
+            raise UsageError(f"{name} needs a key; set {host.key_variable}")
+        return host.base_url, None
+    check_key(keys[host.base_url], host.key_variable)
+    return host.base_url, host.key_variable
+
+
+def check_key(key: str, variable: str | None) -> None:
+    if not key.isascii() or not key.isprintable() or key != key.strip():
+        raise UsageError(f"{variable or 'the key'} holds characters that no key has; copy the key again")
+
+
+def _host_of(name: str, hosts: Mapping[str, Host]) -> Host:
     provider, _, model = name.partition("/")
-    providers = [COMPATIBLE, *HOSTS]
+    providers = list({**HOSTS, **hosts})
     if not model or provider not in providers:
         near = difflib.get_close_matches(provider, providers, 1)
         hint = f"did you mean {near[0]}?" if near and model else f"the providers are {', '.join(providers)}"
         raise UsageError(f"the model {name!r} is not provider/model with a known provider; {hint}")
-    if provider == COMPATIBLE:
-        if not compatible_url:
-            raise UsageError(f"{name} needs its server's address; set SHOAL_BASE_URL, as in http://localhost:8000/v1")
-        url, source = compatible_url, COMPATIBLE_KEY_VARIABLE if compatible_url in keys else None
-    else:
-        url, source = HOSTS[provider].base_url, HOSTS[provider].key_variable
-        if url not in keys:
-            raise UsageError(f"{name} needs a key; set {source}")
-    if not (key := keys.get(url, "")).isascii() or not key.isprintable():
-        raise UsageError(f"{source} holds characters that no key has; copy the key again")
-    return url, source
+    if provider in hosts:
+        return hosts[provider]
+    if found := _PLACEHOLDER.search(HOSTS[provider].base_url):
+        raise UsageError(f"{name} needs its server's address; set {found[1]} to a name such as {_EXAMPLES[found[1]]}")
+    raise UsageError(f"{name} needs its server's address; set SHOAL_BASE_URL, as in http://localhost:8000/v1")
+
+
+def find_keys(environment: Mapping[str, str], compatible_url: str | None) -> dict[str, str]:
+    return keys_for(available_hosts(environment, compatible_url), environment)
+
+
+def find_endpoint(name: str, compatible_url: str | None, keys: Mapping[str, str]) -> tuple[str, str | None]:
+    return endpoint_for(name, available_hosts({}, compatible_url), keys)

@@ -1,33 +1,40 @@
-"""Sending requests to a provider, with retries."""
+"""Sending requests to a provider."""
 
 from __future__ import annotations
 
 import asyncio
-import functools
 import json
 import random
-import ssl
-import urllib.request
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import httpx
 
-import shoal
 from shoal.runtime.errors import ModelError
-from shoal.runtime.models.chat_stream import ReplyBuilder
-from shoal.runtime.models.failures import KeyRefused, NoConnection, Throttled, Transient, classify
+from shoal.runtime.models import connections
+from shoal.runtime.models.dialects import DIALECTS
+from shoal.runtime.models.failures import (
+    CallFailed,
+    ContextOverflow,
+    NoConnection,
+    Throttled,
+    Transient,
+    classify,
+    explain,
+)
+from shoal.runtime.models.rates import rate_hints
+from shoal.runtime.models.replies import ReplyBuilder
 from shoal.runtime.models.sse import EventSplitter
-from shoal.runtime.models.types import Reply, Request
+from shoal.runtime.models.types import RateHints, Reply, Request
 
-TIMEOUTS = {"connect": 10.0, "read": 300.0, "write": 60.0, "pool": 10.0}
 MAX_REPLY_SECONDS = 3600
-MAX_REPLY_BYTES = 64 * 2**20
+MAX_IDLE_CONNECTIONS = 1024
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30.0
 LONGEST_RETRY_AFTER_SECONDS = 300.0
 ATTEMPTS_AT_FIRST_CONTACT = 3
 ATTEMPTS: dict[type[Transient], int] = {Transient: 6, NoConnection: 25, Throttled: 60}
+
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
 
 class HttpModel:
@@ -40,123 +47,114 @@ class HttpModel:
         self._idle: dict[str, list[httpx.AsyncHTTPTransport]] = {}
 
     async def complete(self, request: Request, *, patient: bool) -> Reply:
-        attempt = 0
+        attempts = 0
         while True:
-            attempt += 1
+            attempts += 1
             try:
-                return await self._attempt(request)
+                return await self.attempt(request)
             except Transient as failure:
                 hasty = isinstance(failure, NoConnection) and not patient
-                if attempt >= (ATTEMPTS_AT_FIRST_CONTACT if hasty else ATTEMPTS[type(failure)]):
-                    raise self._explained(request, failure, attempt) from None
-                backoff = min(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1), LONGEST_PAUSE_SECONDS)
+                if attempts >= (ATTEMPTS_AT_FIRST_CONTACT if hasty else ATTEMPTS[type(failure)]):
+                    fix = "" if isinstance(failure, NoConnection) else f" ({attempts} times in a row); try again later"
+                    raise ModelError(f"{failure}{fix}") from None
+                backoff = min(FIRST_PAUSE_SECONDS * 2 ** (attempts - 1), LONGEST_PAUSE_SECONDS)
                 asked = min(failure.retry_after or 0, LONGEST_RETRY_AFTER_SECONDS)
                 await asyncio.sleep(max(asked * random.uniform(1, 1.5), backoff * random.uniform(0.5, 1)))
-            except ModelError as failure:
-                raise self._explained(request, failure, attempt) from None
+            except ContextOverflow:
+                raise
+            except CallFailed as failure:  # only the classes in errors.py keep their type between processes
+                raise ModelError(str(failure)) from None
+
+    async def attempt(self, request: Request, on_first_byte: Callable[[], None] | None = None) -> Reply:
+        """One try. Raises CallFailed, worded for the user.
+
+        `on_first_byte` is called when a successful response's body begins, by which time its prefix is cached.
+        """
+        model = request.model
+        try:
+            return await self._exchange(request, on_first_byte)
+        except CallFailed as failure:
+            explain(failure, model.name, model.base_url, self._keys.get(model.base_url), model.key_source)
+            raise failure from None
 
     async def close(self) -> None:
         while self._idle:
             for transport in self._idle.popitem()[1]:
                 await transport.aclose()
 
-    def _explained(self, request: Request, failure: ModelError, attempts: int) -> ModelError:
-        model = request.model
-        key = self._keys.get(model.base_url)
-        said = str(failure).replace(key, "[key]") if key and len(key) >= 8 else str(failure)
-        if isinstance(failure, KeyRefused):
-            return ModelError(f"{model.base_url} refused the key ({said}); check {model.key_source or 'SHOAL_API_KEY'}")
-        if isinstance(failure, NoConnection):
-            return ModelError(
-                f"cannot reach {model.base_url} ({said}); check that the server is up, and SHOAL_BASE_URL"
-            )
-        if isinstance(failure, Transient):
-            return ModelError(f"{model.name} failed {attempts} times in a row ({said}); try again later")
-        return type(failure)(f"{model.name}: {said}")
-
-    async def _attempt(self, request: Request) -> Reply:
-        base_url = request.model.base_url
+    async def _exchange(self, request: Request, on_first_byte: Callable[[], None] | None) -> Reply:
+        post, base_url = self._post(request), request.model.base_url
         idle = self._idle.setdefault(base_url, [])
-        transport = idle.pop() if idle else self._connect(base_url)
+        transport = idle.pop() if idle else connections.connect(post.url, self._environment)
+        accepted, rate = False, RateHints()
         try:
             async with asyncio.timeout(MAX_REPLY_SECONDS):
-                response = await transport.handle_async_request(self._post(request))
+                response = await transport.handle_async_request(post)
                 try:
-                    return await _read_reply(response, len(request.body))
+                    headers = dict(response.headers.items())
+                    rate = rate_hints(headers, request.model.quirks.counts_requests_daily)
+                    if response.status_code != 200:
+                        raise classify(response.status_code, await connections.json_or_text(response), headers)
+                    if "html" in headers.get("content-type", ""):
+                        raise classify(200, "the server sent a web page")
+                    accepted = True
+                    return await _read_reply(response, request, rate, on_first_byte)
                 finally:
                     await response.aclose()
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise NoConnection(str(error) or "timed out") from None
-        except (httpx.HTTPError, TimeoutError) as error:
-            raise Transient(str(error) or type(error).__name__) from None
+        except (CallFailed, httpx.HTTPError, TimeoutError) as error:
+            failure = error if isinstance(error, CallFailed) else connections.network_failure(error)
+            failure.may_have_cost |= accepted
+            if isinstance(failure, Throttled):
+                failure.rate = rate
+            raise failure from None
         finally:
-            idle.append(transport)
+            if self._idle.get(base_url) is idle and len(idle) < MAX_IDLE_CONNECTIONS:
+                idle.append(transport)
+            else:
+                await transport.aclose()
 
     def _post(self, request: Request) -> httpx.Request:
-        headers = {"content-type": "application/json", "user-agent": f"shoal/{shoal.__version__}"}
-        if key := self._keys.get(request.model.base_url):
-            headers["authorization"] = f"Bearer {key}"
-        url = _endpoint(request.model.base_url)
-        return httpx.Request("POST", url, headers=headers, content=request.body, extensions={"timeout": TIMEOUTS})
-
-    def _connect(self, base_url: str) -> httpx.AsyncHTTPTransport:
-        url = _endpoint(base_url)
-        proxies = {name[:-6].lower(): v for name, v in self._environment.items() if name.lower().endswith("_proxy")}
-        direct = url.host in ("localhost", "127.0.0.1", "::1") or _bypasses(url.host, proxies)
-        proxy = None if direct else proxies.get(url.scheme) or proxies.get("all") or None
-        try:
-            context = _certificates(url.scheme == "https", self._environment.get("SSL_CERT_FILE"))
-            return httpx.AsyncHTTPTransport(verify=context, proxy=proxy, trust_env=False)
-        except (OSError, ValueError, ImportError) as error:
-            raise ModelError(f"cannot use the proxy or SSL_CERT_FILE in the environment: {error}") from None
+        base_url, quirks = request.model.base_url, request.model.quirks
+        headers = connections.headers_for(quirks, self._keys.get(base_url))
+        if quirks.affinity_header and request.cache_key:
+            headers[quirks.affinity_header] = request.cache_key
+        url = connections.address(base_url, DIALECTS[quirks.dialect].path)
+        extensions = {"timeout": connections.TIMEOUTS}
+        return httpx.Request("POST", url, headers=headers, content=request.body, extensions=extensions)
 
 
-def _bypasses(host: str, proxies: dict[str, str]) -> bool:
-    return bool(urllib.request.proxy_bypass_environment(host, proxies))  # type: ignore[attr-defined]
-
-
-@functools.lru_cache(maxsize=64)
-def _endpoint(base_url: str) -> httpx.URL:
-    return httpx.URL(f"{base_url}/chat/completions")
-
-
-@functools.lru_cache(maxsize=8)
-def _certificates(needed: bool, file: str | None) -> ssl.SSLContext:
-    if not needed:  # loading the authorities takes 30 ms
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return ssl.create_default_context(cafile=file) if file else httpx.create_ssl_context(trust_env=False)
-
-
-async def _read_reply(response: httpx.Response, request_bytes: int) -> Reply:
-    streamed = response.status_code == 200 and "json" not in response.headers.get("content-type", "")
-    builder, splitter = ReplyBuilder(request_bytes), EventSplitter()
+async def _read_reply(
+    response: httpx.Response, request: Request, rate: RateHints, on_first_byte: Callable[[], None] | None
+) -> Reply:
+    streamed = "json" not in response.headers.get("content-type", "")
+    builder, splitter = DIALECTS[request.model.quirks.dialect].builder(request), EventSplitter()
     whole, size = bytearray(), 0
+    async for chunk in response.aiter_bytes():
+        if on_first_byte and not size:
+            on_first_byte()
+        connections.check_size(size := size + len(chunk))
+        if streamed:
+            _feed(builder, splitter.feed(chunk))
+        else:
+            whole += chunk
+    _feed(builder, splitter.feed(b"\n\n") if streamed else [bytes(whole)])
     try:
-        async for chunk in response.aiter_bytes():
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                raise ModelError(f"the reply is over {MAX_REPLY_BYTES:,} bytes")
-            if streamed:
-                _feed(builder, splitter.feed(chunk))
-            else:
-                whole += chunk
-        if response.status_code != 200:
-            raise classify(response.status_code, _json_or_text(whole), response.headers)
-        if "html" in response.headers.get("content-type", ""):
-            raise classify(200, "the server sent a web page")
-        _feed(builder, splitter.feed(b"\n\n") if streamed else [bytes(whole)])
-        return builder.finish()
-    except (ValueError, TypeError, AttributeError, LookupError) as error:
-        raise Transient(f"the reply is malformed: {type(error).__name__}") from None
+        return builder.finish(rate)
+    except _MALFORMED as error:
+        raise _malformed(error) from None
 
 
 def _feed(builder: ReplyBuilder, events: list[bytes]) -> None:
-    for data in events:
-        if data.strip() not in (b"", b"[DONE]"):
-            builder.feed(json.loads(data.decode(errors="replace")))
-
-
-def _json_or_text(data: bytearray) -> Any:
     try:
-        return json.loads(data)
-    except ValueError:
-        return data[:4000].decode(errors="replace")
+        for data in events:
+            if data.strip() not in (b"", b"[DONE]"):
+                event = json.loads(data.decode(errors="replace"))
+                for each in event if isinstance(event, list) else (event,):  # Google wraps an error in a list
+                    if isinstance(each, dict):
+                        builder.feed(each)
+    except _MALFORMED as error:
+        raise _malformed(error) from None
+
+
+def _malformed(error: Exception) -> Transient:
+    return Transient(f"the reply is malformed: {type(error).__name__}")

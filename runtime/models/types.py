@@ -8,8 +8,12 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import Field
 
 from shoal.runtime.frozen import Frozen
+from shoal.runtime.models.prices import Price
+from shoal.runtime.models.quirks import Quirks
 
 BYTES_PER_TOKEN = 4
+TOOL = "ipython"
+USUAL_MAX_OUTPUT = 16_384
 
 
 class ModelSpec(Frozen):
@@ -20,14 +24,28 @@ class ModelSpec(Frozen):
     effort: str | None = None
     key_source: str | None = None
     """The variable that held the key, if there was one. The key itself is never stored."""
+    max_output: int = USUAL_MAX_OUTPUT
+    """A cap on one reply's tokens, reasoning included, that the model is expected to accept."""
+    price: Price | None = None
+    fenced: bool = False
+    """Cells come in fenced blocks, as the server cannot call tools."""
+    sees_images: bool = False
+    quirks: Quirks = Quirks()
+
+    @property
+    def wire_name(self) -> str:
+        return self.name.partition("/")[2]
 
 
 class Usage(Frozen):
     calls: int = 0
     input_tokens: int = 0
-    """Cached tokens included."""
+    """Those read from the cache and those written to it included."""
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     output_tokens: int = 0
+    cost: float = 0.0
+    """Dollars. A call to a model with no known price adds nothing."""
 
     @property
     def tokens(self) -> int:
@@ -38,7 +56,9 @@ class Usage(Frozen):
             calls=self.calls + other.calls,
             input_tokens=self.input_tokens + other.input_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
+            cost=self.cost + other.cost,
         )
 
 
@@ -61,15 +81,42 @@ class AssistantText(Frozen):
     text: str
     calls: tuple[Call, ...] = ()
     native: dict[str, Any] | None = None
+    model: str | None = None
+    """The name of the model that wrote this. None counts as the one that is being asked."""
+    prefix_changed: bool = False
+    """What comes before this entry is no longer what its writer saw, so signed reasoning would be refused."""
+
+
+class Image(Frozen):
+    media_type: str
+    data: str
+    """Base64."""
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
 
 
 class ToolOutput(Frozen):
     role: Literal["tool"] = "tool"
     call: str
     text: str
+    images: tuple[Image, ...] = ()
 
 
 Entry = Annotated[UserText | AssistantText | ToolOutput, Field(discriminator="role")]
+
+
+@dataclass(frozen=True)
+class RateHints:
+    """What a response's headers say of the allowances per minute."""
+
+    request_limit: int | None = None
+    requests_remaining: int | None = None
+    requests_reset_seconds: float | None = None
+    token_limit: int | None = None
+    tokens_remaining: int | None = None
+    tokens_reset_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +124,7 @@ class Reply:
     message: AssistantText
     usage: Usage
     truncated: bool = False
+    rate: RateHints = RateHints()
 
 
 @dataclass(frozen=True)
@@ -85,6 +133,11 @@ class Request:
     body: bytes
     digest: str
     """The SHA-256 of the body."""
+    cache_key: str | None = None
+    """The same for all requests that share a model, a system prompt and a tool. None if there is no such prefix."""
+    fenced: bool = False
+    """A fenced block in the reply is a cell."""
+    max_output: int | None = None
 
 
 class Model(Protocol):

@@ -1,0 +1,92 @@
+"""Writing Chat Completions requests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shoal.runtime.models.types import TOOL, AssistantText, Image
+from shoal.runtime.models.writer import CACHE_MARKER, CODE_SCHEMA, Json, Writer, arguments
+
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_OTHER_DIALECTS_FIELDS = ("blocks", "items")
+_IMAGES_CAPTION = "The images from that output:"
+_ACKNOWLEDGEMENT = "I have the output."
+
+
+class ChatWriter(Writer):
+    _held_images: tuple[Image, ...] = ()
+
+    def _head(self) -> Json:
+        head: Json = {"model": self._model.wire_name, "stream": True}
+        if self._quirks.stream_options:
+            head["stream_options"] = {"include_usage": True}
+        head |= self._effort_field() | self._cache_key_field()
+        if description := self._prefix.tool_description:
+            function = {"name": TOOL, "description": description, "parameters": CODE_SCHEMA}
+            head["tools"] = [{"type": "function", "function": function}]
+        system = self._prefix.system
+        content = [self._text_part(system) | CACHE_MARKER] if system and self._marks else system
+        return head | {"messages": [{"role": "system", "content": content}] if system else []}
+
+    def _effort_field(self) -> Json:
+        effort, style = self._effort(), self._quirks.effort_style
+        if not effort:
+            return {}
+        if style == "nested":
+            return {"reasoning": {"effort": effort}}
+        if style == "switch" and effort == "none":
+            return {"thinking": {"type": "disabled"}}
+        return {"reasoning_effort": effort}
+
+    def _limits(self, max_output: int | None) -> Json:
+        return {} if max_output is None else {self._quirks.cap_field: max_output}
+
+    def _image_part(self, image: Image) -> Json:
+        return {"type": "image_url", "image_url": {"url": image.url}}
+
+    def user(self, text: str, images: Sequence[Image] = ()) -> bytes:
+        between = b""
+        if self._quirks.reply_after_tool and self._role == "tool":
+            between = self._message({"role": "assistant", "content": _ACKNOWLEDGEMENT})
+        return between + super().user(text, images)
+
+    def assistant(self, entry: AssistantText) -> bytes:
+        message: Json = {"role": "assistant", "content": entry.text or None, **_reasoning(entry)}
+        if entry.calls:
+            if self._quirks.needs_reasoning:
+                message.setdefault("reasoning_content", "")
+            message["tool_calls"] = calls = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": TOOL, "arguments": arguments(call.code)},
+                    **(call.native or {}),
+                }
+                for call in entry.calls
+            ]
+            if self._quirks.signs_calls:
+                calls[0].setdefault("extra_content", _UNSIGNED)
+        return self._message(message)
+
+    def output(self, call_id: str, text: str, images: Sequence[Image], last: bool) -> bytes:
+        if not self._quirks.images_in_tool:  # nothing may come between results, so the images wait for the last
+            self._held_images, images = (*self._held_images, *images), ()
+        fields = {"role": "tool", "tool_call_id": call_id}
+        if images or self._marks:
+            data = self._parts_message(fields, self._parts(text, images))
+        else:
+            data = self._message({**fields, "content": text})
+        if last and self._held_images:
+            data += self.user(_IMAGES_CAPTION, self._held_images)
+            self._held_images = ()
+        return data
+
+
+def _reasoning(entry: AssistantText) -> Json:
+    fields = {name: value for name, value in (entry.native or {}).items() if name not in _OTHER_DIALECTS_FIELDS}
+    if entry.prefix_changed:
+        # Gemini's signatures do not cover the prefix, and it refuses a call that comes back without its own.
+        details = fields.pop("reasoning_details", [])
+        if kept := [detail for detail in details if str(detail.get("format")).startswith("google-gemini")]:
+            fields["reasoning_details"] = kept
+    return fields

@@ -1,0 +1,83 @@
+"""One way to write a request, whichever dialect the host speaks."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shoal.runtime.models import fences
+from shoal.runtime.models.chat_stream import ChatBuilder
+from shoal.runtime.models.chat_writer import ChatWriter
+from shoal.runtime.models.history import History
+from shoal.runtime.models.messages_stream import MessagesBuilder
+from shoal.runtime.models.messages_writer import MessagesWriter
+from shoal.runtime.models.replies import ReplyBuilder
+from shoal.runtime.models.responses_stream import ResponsesBuilder
+from shoal.runtime.models.responses_writer import ResponsesWriter
+from shoal.runtime.models.types import Entry, ModelSpec, Request, UserText
+from shoal.runtime.models.writer import Prefix, Writer, dumps
+
+CACHE_KEY_LENGTH = 32
+
+
+@dataclass(frozen=True)
+class Dialect:
+    path: str
+    writer: type[Writer]
+    builder: type[ReplyBuilder]
+
+
+DIALECTS = {
+    "chat": Dialect("/chat/completions", ChatWriter, ChatBuilder),
+    "responses": Dialect("/responses", ResponsesWriter, ResponsesBuilder),
+    "messages": Dialect("/messages", MessagesWriter, MessagesBuilder),
+}
+
+
+class Conversation:
+    """Encodes a growing history. Each entry is serialised and hashed once, however often it is sent.
+
+    The bytes depend only on the arguments here and to `request`, never on which requests came before.
+    """
+
+    def __init__(self, model: ModelSpec, system: str | None = None, tool_description: str | None = None) -> None:
+        self.model = model
+        self._fenced = model.fenced and bool(tool_description)
+        if model.fenced and tool_description:
+            system, tool_description = fences.system_prompt(system, tool_description), None
+        cache_key = None
+        if system or tool_description:
+            cache_key = hashlib.sha256(dumps([model.name, system, tool_description])).hexdigest()[:CACHE_KEY_LENGTH]
+        self._prefix = Prefix(system, tool_description, cache_key)
+        self._restart()
+
+    def _restart(self) -> None:
+        writer = DIALECTS[self.model.quirks.dialect].writer(self.model, self._prefix)
+        self._history = History(self.model, writer)
+        self._entries: list[Entry] = []
+        self._body = bytearray(writer.begin())
+        self._hash = hashlib.sha256(self._body)
+
+    def request(self, entries: Sequence[Entry], max_output: int | None = None) -> Request:
+        # Any entry may have been replaced. Lists compare by identity first, so checking them all is quick.
+        if list(entries[: len(self._entries)]) != self._entries:
+            self._restart()
+        for entry in entries[len(self._entries) :]:
+            for data in self._history.add(entry):
+                self._body += data
+                self._hash.update(data)
+            self._entries.append(entry)
+        ending = copy.copy(self._history)
+        ending.writer = copy.copy(ending.writer)
+        suffix = b"".join(ending.hand_over()) + ending.writer.end(max_output)
+        digest = self._hash.copy()
+        digest.update(suffix)
+        body = b"".join((self._body, suffix))
+        return Request(self.model, body, digest.hexdigest(), self._prefix.cache_key, self._fenced, max_output)
+
+
+def plain_request(model: ModelSpec, prompt: str, max_output: int | None = None) -> Request:
+    """A single question, with no tool."""
+    return Conversation(model).request([UserText(text=prompt)], max_output)

@@ -1,0 +1,158 @@
+"""The built-in hosts. docs/providers.md lists them."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from shoal.runtime.models.quirks import Quirks
+
+COMPATIBLE = "compatible"
+COMPATIBLE_KEY_VARIABLE = "SHOAL_API_KEY"
+
+
+@dataclass(frozen=True)
+class Host(Quirks):
+    """Every field is a JSON scalar, so `Host(**asdict(host))` survives any wire."""
+
+    base_url: str
+    """In a built-in row, `{NAME}` stands for an environment variable."""
+    key_variable: str | None = None
+    default_model: str | None = None
+    """Chosen when no model is named and this host's key is set."""
+    _: KW_ONLY
+    catalogue: str | None = None
+    """The provider's id in genai-prices."""
+    key_optional: bool = False
+    key_check_path: str | None = None
+    """Where a key is checked, if anyone may list the models."""
+    free: bool = False
+    window: int | None = None
+    max_output: int | None = None
+    fenced: bool = False
+    sees_images: bool | None = None
+    """None leaves it to the model's name."""
+    marks_claude: bool = False
+    """A gateway whose Claude models, and only those, need cache markers."""
+    strict_turns: bool = True
+
+
+_BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+_BEDROCK_OPENAI = "https://bedrock-runtime.{AWS_REGION}.amazonaws.com/openai/v1"
+
+HOSTS = {
+    "openai": Host(
+        "https://api.openai.com/v1",
+        "OPENAI_API_KEY",
+        "gpt-5.2",
+        catalogue="openai",
+        dialect="responses",
+        cache="key",
+        cap_field="max_completion_tokens",
+    ),
+    "anthropic": Host(
+        "https://api.anthropic.com/v1",
+        "ANTHROPIC_API_KEY",
+        "claude-sonnet-5-5",
+        catalogue="anthropic",
+        dialect="messages",
+        api_version="2026-10-21",
+        cache="markers",
+        eager_input=True,
+    ),
+    "gemini": Host(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        "gemini-3.1-pro-preview",
+        catalogue="google",
+        signs_calls=True,
+    ),
+    "openrouter": Host(
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_API_KEY",
+        "anthropic/claude-sonnet-4.5",
+        catalogue="openrouter",
+        key_check_path="/key",
+        effort_style="nested",
+        marks_claude=True,
+    ),
+    "deepseek": Host(
+        "https://api.deepseek.com",
+        "DEEPSEEK_API_KEY",
+        "deepseek-v4-pro",
+        catalogue="deepseek",
+        effort_style="switch",
+        needs_reasoning=True,
+    ),
+    "groq": Host(
+        "https://api.groq.com/openai/v1",
+        "GROQ_API_KEY",
+        "openai/gpt-oss-120b",
+        catalogue="groq",
+        max_output=4096,  # the whole cap is charged to the minute's allowance before the reply begins
+        counts_requests_daily=True,
+    ),
+    "cerebras": Host("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "gpt-oss-120b", catalogue="cerebras"),
+    "xai": Host("https://api.x.ai/v1", "XAI_API_KEY", "grok-4.7", catalogue="x-ai", dialect="responses", cache="key"),
+    "mistral": Host(
+        "https://api.mistral.ai/v1",
+        "MISTRAL_API_KEY",
+        "mistral-medium-latest",
+        catalogue="mistral",
+        affinity_header="x-affinity",
+        stream_options=False,
+        reply_after_tool=True,
+        images_in_tool=True,
+    ),
+    "fireworks": Host(
+        "https://api.fireworks.ai/inference/v1",
+        "FIREWORKS_API_KEY",
+        "accounts/fireworks/models/kimi-k3",
+        catalogue="fireworks",
+        affinity_header="x-session-affinity",
+    ),
+    "minimax": Host(
+        "https://api.minimax.io/anthropic/v1",
+        "MINIMAX_API_KEY",
+        "MiniMax-M2.7",
+        catalogue="minimax",
+        dialect="messages",
+        effort_style="budget",
+    ),
+    "kimi": Host(
+        "https://api.moonshot.ai/v1",
+        "MOONSHOT_API_KEY",
+        "kimi-k3",
+        catalogue="moonshotai",
+        effort_style="switch",
+        needs_reasoning=True,
+    ),
+    # The rest have no default model: their models differ by account, or their key is often set for another purpose.
+    "azure": Host(
+        "https://{AZURE_OPENAI_RESOURCE}.openai.azure.com/openai/v1",
+        "AZURE_OPENAI_API_KEY",
+        catalogue="azure",
+        dialect="responses",
+        key_header="api-key",
+        cache="key",
+        cap_field="max_completion_tokens",
+    ),
+    "bedrock": Host(
+        "https://bedrock-mantle.{AWS_REGION}.api.aws/anthropic/v1",
+        _BEDROCK_KEY,
+        catalogue="aws",
+        dialect="messages",
+        cache="markers",
+    ),
+    "bedrock-responses": Host(_BEDROCK_OPENAI, _BEDROCK_KEY, catalogue="aws", dialect="responses"),
+    "bedrock-chat": Host(_BEDROCK_OPENAI, _BEDROCK_KEY, catalogue="aws", cap_field="max_completion_tokens"),
+    "huggingface": Host("https://router.huggingface.co/v1", "HF_TOKEN", catalogue="huggingface"),
+    "prime": Host("https://api.pinference.ai/api/v1", "PRIME_API_KEY", marks_claude=True),
+    "meta": Host(
+        "https://api.meta.ai/v1", "MODEL_API_KEY", catalogue="meta", dialect="responses", least_effort="minimal"
+    ),
+    "vllm": Host("http://localhost:8000/v1", "VLLM_API_KEY", key_optional=True, free=True),
+    "ollama": Host("http://localhost:11434/v1", free=True, window=4096, cuts_silently=True),
+    "lmstudio": Host("http://localhost:1234/v1", free=True),
+    "llamacpp": Host("http://localhost:8080/v1", "LLAMA_API_KEY", key_optional=True, free=True),
+    COMPATIBLE: Host("", COMPATIBLE_KEY_VARIABLE, key_optional=True, strict_turns=False),
+}

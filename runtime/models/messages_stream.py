@@ -1,0 +1,93 @@
+"""Putting a streamed Anthropic Messages reply together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from shoal.runtime.models.failures import CallFailed, Transient, classify
+from shoal.runtime.models.messages_writer import call_block
+from shoal.runtime.models.replies import CUT_OFF, Counts, Outcome, PartialCall, ReplyBuilder, as_json_text, count
+from shoal.runtime.models.types import Call, Request
+from shoal.runtime.models.writer import Json
+
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+_WHOLE = ("end_turn", "tool_use", "stop_sequence")
+_THOUGHTS = ("thinking", "redacted_thinking")
+
+
+class MessagesBuilder(ReplyBuilder):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._blocks: dict[int, Json] = {}
+        self._deltas: dict[tuple[int, str], list[str]] = defaultdict(list)
+        self._reported: Json = {}
+        self._stop_reason: str | None = None
+        self._ended = False
+
+    def feed(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            if name := _DELTA_FIELDS.get(event["delta"].get("type")):
+                self._deltas[event["index"], name].append(event["delta"].get(name) or "")
+        elif kind == "content_block_start":
+            self._blocks[event["index"]] = event["content_block"]
+        elif kind == "message_start":
+            self._count(event["message"])
+        elif kind == "message_delta":
+            self._count(event)
+            self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+        elif kind == "message_stop":
+            self._ended = True
+        elif kind == "message":
+            self._count(event)
+            self._blocks, self._stop_reason, self._ended = dict(enumerate(event["content"])), event["stop_reason"], True
+        elif kind == "error" or event.get("error"):
+            raise classify(None, event)
+
+    def _count(self, holder: Json) -> None:
+        """Counts are running totals, so a later one replaces an earlier."""
+        self._reported |= {name: value for name, value in (holder.get("usage") or {}).items() if value is not None}
+
+    def _outcome(self) -> Outcome:
+        if not self._ended or not self._stop_reason:
+            raise Transient("the reply was cut off")
+        if self._stop_reason == "refusal":
+            raise CallFailed("the model refused to go on; reword the task or use another model")
+        if self._stop_reason == "schema_enforcement_failed":
+            raise Transient("the reply did not fit the tool's schema")
+        truncated = self._stop_reason not in _WHOLE
+        problem = CUT_OFF if truncated else None
+        texts: list[str] = []
+        calls: list[Call] = []
+        kept: list[Json] = []
+        for index, block in self._blocks.items():
+            if block["type"] == "text":
+                texts.append(self._joined(index, "text"))
+                kept += [{"type": "text", "text": texts[-1]}] if texts[-1].strip() else []
+            elif block["type"] == "tool_use":
+                arguments = self._joined(index, "partial_json") or as_json_text(block.get("input"))
+                calls.append(self._call(PartialCall(block.get("id"), block.get("name") or "", arguments), problem))
+                kept.append(call_block(calls[-1]))
+            elif block["type"] == "thinking":
+                kept.append(
+                    {"type": "thinking"} | {name: self._joined(index, name) for name in ("thinking", "signature")}
+                )
+            elif block["type"] == "redacted_thinking":
+                kept.append({"type": "redacted_thinking", "data": block["data"]})
+        while kept and kept[-1]["type"] in _THOUGHTS:  # a message may not end in one, and a cut one is unsigned
+            kept.pop()
+        native = {"blocks": kept} if any(block["type"] in _THOUGHTS for block in kept) else None
+        return Outcome("".join(texts), calls, native, self._counts(), truncated, problem)
+
+    def _joined(self, index: int, name: str) -> str:
+        return "".join([self._blocks[index].get(name) or "", *self._deltas[index, name]])
+
+    def _counts(self) -> Counts:
+        usage = self._reported
+        cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        return Counts(count(usage, "input_tokens") + cached + written, count(usage, "output_tokens"), cached, written)

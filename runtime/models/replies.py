@@ -1,0 +1,140 @@
+"""What the three reply formats share: deciding which code may run, and what the call cost."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.runtime.models import fences, prices
+from shoal.runtime.models.failures import ContextOverflow
+from shoal.runtime.models.history import ID_LENGTH
+from shoal.runtime.models.types import BYTES_PER_TOKEN, TOOL, AssistantText, Call, RateHints, Reply, Request, Usage
+from shoal.runtime.text import clean, one_line
+
+CUT_OFF = "your reply was cut off at the output limit. Send a shorter cell."
+DECLINED = "the reply was a refusal, so its code was not run."
+UNCLOSED = "the code block has no closing fence. Send the whole block again."
+FULL_SHARE_OF_WINDOW = 0.95
+_ESCAPE = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
+
+
+@dataclass
+class PartialCall:
+    id: str | None = None
+    name: str = ""
+    arguments: str = ""
+    index: int | None = None
+    native: dict[str, Any] = field(default_factory=dict)
+
+    def parsed(self) -> Any:
+        """Raw newlines and unknown escapes are forgiven. JSON that stops short is never completed."""
+        if not self.arguments.rstrip().endswith("}"):  # spares parsing a long cell again for each fragment
+            return None
+        try:
+            return json.loads(_ESCAPE.sub(lambda found: found[1] or "\\\\", self.arguments), strict=False)
+        except (ValueError, RecursionError):
+            return None
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Tokens as the provider reported them. `input` includes `cached` and `written`."""
+
+    input: int
+    output: int
+    cached: int
+    written: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str
+    calls: list[Call]
+    native: dict[str, Any] | None
+    counts: Counts
+    truncated: bool
+    problem: str | None
+    """Why none of the reply's code may run."""
+
+
+class ReplyBuilder(ABC):
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._taken_ids: set[str] = set()
+
+    @abstractmethod
+    def feed(self, event: dict[str, Any]) -> None:
+        """Take one event, or a whole reply from a server that does not stream. Raises if it reports a failure."""
+
+    @abstractmethod
+    def _outcome(self) -> Outcome:
+        """Raises unless the reply came to a proper end."""
+
+    def finish(self, rate: RateHints) -> Reply:
+        outcome, model = self._outcome(), self._request.model
+        self._check_fit(outcome)
+        text, calls = clean(outcome.text), outcome.calls
+        if self._request.fenced and not calls and (cell := fences.first_cell(text)):
+            problem = outcome.problem or (None if cell.closed else UNCLOSED)
+            text, calls = cell.preamble, [Call(id=_new_id(), code=cell.code, problem=problem)]
+        native = None if model.fenced else _cleaned(outcome.native or None)
+        message = AssistantText(text=text, calls=tuple(calls), native=native, model=model.name)
+        return Reply(message, self._usage(outcome), outcome.truncated, rate)
+
+    def _call(self, partial: PartialCall, problem: str | None) -> Call:
+        arguments = partial.parsed()
+        code = arguments.get("code") if isinstance(arguments, dict) else None
+        if not problem and partial.name != TOOL:
+            problem = f"there is no tool {one_line(clean(partial.name), 60)!r}. The only tool is {TOOL}."
+        elif not problem and not isinstance(code, str):
+            problem = 'the arguments must be a JSON object like {"code": "print(1)"}.'
+        call_id = clean(partial.id) if partial.id and partial.id not in self._taken_ids else _new_id()
+        self._taken_ids.add(call_id)
+        code = code if isinstance(code, str) else partial.arguments
+        return Call(id=call_id, code=clean(code), problem=problem, native=_cleaned(partial.native or None))
+
+    def _check_fit(self, outcome: Outcome) -> None:
+        model, read = self._request.model, outcome.counts.input
+        # A full window alone proves little, as the stated window may be a guess or the user's own limit.
+        had_no_room = outcome.truncated and not outcome.text and not outcome.calls
+        if read >= FULL_SHARE_OF_WINDOW * model.window and (model.quirks.cuts_silently or had_no_room):
+            raise ContextOverflow(f"the prompt's {read:,} tokens fill the window of {model.window:,}")
+
+    def _usage(self, outcome: Outcome) -> Usage:
+        counts, price = outcome.counts, self._request.model.price
+        if not counts.input:  # the server does not count
+            said = len(outcome.text) + sum(len(call.code) for call in outcome.calls)
+            counts = Counts(len(self._request.body) // BYTES_PER_TOKEN, counts.output or said // BYTES_PER_TOKEN, 0, 0)
+        return Usage(
+            calls=1,
+            input_tokens=counts.input,
+            cached_tokens=counts.cached,
+            cache_write_tokens=counts.written,
+            output_tokens=counts.output,
+            cost=prices.cost(price, counts.input, counts.output, counts.cached, counts.written) if price else 0.0,
+        )
+
+
+def count(fields: dict[str, Any] | None, name: str) -> int:
+    return max(int((fields or {}).get(name) or 0), 0)
+
+
+def as_json_text(arguments: object) -> str:
+    """Some servers send a call's arguments as an object."""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments) if arguments else ""
+
+
+def _new_id() -> str:
+    return secrets.token_hex(ID_LENGTH)[:ID_LENGTH]
+
+
+def _cleaned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {clean(name): _cleaned(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(each) for each in value]
+    return clean(value) if isinstance(value, str) else value

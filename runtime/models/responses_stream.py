@@ -1,0 +1,112 @@
+"""Putting a streamed OpenAI Responses reply together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from shoal.runtime.models.failures import CallFailed, Transient, classify
+from shoal.runtime.models.replies import (
+    CUT_OFF,
+    DECLINED,
+    Counts,
+    Outcome,
+    PartialCall,
+    ReplyBuilder,
+    as_json_text,
+    count,
+)
+from shoal.runtime.models.responses_writer import LEAST_MAX_OUTPUT, call_item, without_reasoning
+from shoal.runtime.models.types import Call, Request
+from shoal.runtime.models.writer import Json
+
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class ResponsesBuilder(ReplyBuilder):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        # By output index, or by item id where a server sends no index.
+        self._items: dict[object, Json] = {}
+        self._deltas: dict[object, list[str]] = defaultdict(list)
+        self._items_done = 0
+        self._response: Json | None = None
+
+    def feed(self, event: Json) -> None:
+        kind, item = event.get("type"), event.get("item") or {}
+        place = event.get("output_index", event.get("item_id") or item.get("id") or item.get("call_id"))
+        if kind in ("response.output_text.delta", "response.function_call_arguments.delta"):
+            self._deltas[place].append(event.get("delta") or "")
+        elif kind == "response.function_call_arguments.done" and event.get("arguments"):
+            self._deltas[place] = [as_json_text(event["arguments"])]
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            self._items[place] = item
+            self._items_done += kind == "response.output_item.done"
+        elif kind in _ENDINGS:
+            self._response = event["response"] | {"status": kind.removeprefix("response.")}
+        elif event.get("object") == "response":
+            self._response = event
+        elif kind == "error" or event.get("error"):
+            raise classify(None, event)
+
+    def _outcome(self) -> Outcome:
+        response = self._response
+        if response and response.get("error"):
+            raise classify(None, {"error": response["error"]})
+        if not response or response.get("status") not in ("completed", "incomplete"):
+            raise Transient("the reply was cut off")
+        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+            raise CallFailed("the provider's content filter withheld the reply; reword the task or use another model")
+        items = self._whole_items(response)
+        counts, cap = _counts(response.get("usage") or {}), self._request.max_output
+        # llama.cpp calls a reply complete even when the cap ended it.
+        at_cap = cap is not None and counts.output == max(cap, LEAST_MAX_OUTPUT)
+        truncated = at_cap or "incomplete" in (response["status"], *(item.get("status") for item, _ in items))
+        declined = any(part.get("type") == "refusal" for item, _ in items for part in item.get("content") or [])
+        problem = CUT_OFF if truncated else DECLINED if declined else None
+        texts: list[str] = []
+        calls: list[Call] = []
+        kept: list[Json] = []
+        for item, streamed in items:
+            if item.get("type") == "reasoning":
+                kept.append({"summary": []} | _picked(item, "type", "id", "summary", "content", "encrypted_content"))
+            elif item.get("type") == "function_call":
+                arguments = as_json_text(item.get("arguments")) or streamed
+                calls.append(self._call(PartialCall(item.get("call_id"), item.get("name") or "", arguments), problem))
+                kept.append(call_item(calls[-1]) | _picked(item, "id"))
+            elif item.get("type") == "message" and (text := _text_of(item) or streamed).strip():
+                texts.append(text)
+                content = [{"type": "output_text", "text": text, "annotations": []}]
+                fields = {"role": "assistant", "status": "completed", "content": content}
+                kept.append(_picked(item, "type", "id", "phase") | fields)
+        return Outcome("\n\n".join(texts), calls, _native(kept), counts, truncated, problem)
+
+    def _whole_items(self, response: Json) -> list[tuple[Json, str]]:
+        """Each item, with what its deltas said. Some servers give an item whole only in their last event."""
+        final = response.get("output") or []
+        if len(final) > self._items_done:
+            return [(item, "") for item in final]
+        return [(item, "".join(self._deltas[place])) for place, item in self._items.items()]
+
+
+def _picked(item: Json, *names: str) -> Json:
+    return {name: item[name] for name in names if item.get(name)}
+
+
+def _text_of(message: Json) -> str:
+    return "".join(part.get("text") or part.get("refusal") or "" for part in message.get("content") or [])
+
+
+def _native(items: list[Json]) -> Json | None:
+    while items and items[-1]["type"] == "reasoning":  # refused unless the item that it led to follows it
+        items.pop()
+    reasoning = [item for item in items if item["type"] == "reasoning"]
+    # Nothing is stored at the provider, so reasoning that is only an id cannot be sent back.
+    if reasoning and all("encrypted_content" in item or "content" in item for item in reasoning):
+        return {"items": items}
+    return {"items": without_reasoning(items)} if any("phase" in item for item in items) else None
+
+
+def _counts(usage: Json) -> Counts:
+    read, details = count(usage, "input_tokens"), usage.get("input_tokens_details")
+    output = max(count(usage, "output_tokens"), count(usage, "total_tokens") - read)
+    return Counts(read, output, count(details, "cached_tokens"), count(details, "cache_write_tokens"))

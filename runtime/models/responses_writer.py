@@ -1,0 +1,69 @@
+"""Writing OpenAI Responses requests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shoal.runtime.models.types import TOOL, AssistantText, Call, Image
+from shoal.runtime.models.writer import CODE_SCHEMA, Json, Writer, arguments
+
+LEAST_MAX_OUTPUT = 16  # a lower cap is refused
+
+
+class ResponsesWriter(Writer):
+    def _head(self) -> Json:
+        head: Json = {"model": self._model.wire_name, "stream": True, "store": False}
+        if self._quirks.encrypted_reasoning:
+            head["include"] = ["reasoning.encrypted_content"]
+        if effort := self._effort():
+            head["reasoning"] = {"effort": effort} | ({} if effort == "none" else {"summary": "auto"})
+        head |= self._cache_key_field()
+        if self._prefix.system:
+            head["instructions"] = self._prefix.system
+        if description := self._prefix.tool_description:
+            tool = {"name": TOOL, "description": description, "parameters": CODE_SCHEMA, "strict": False}
+            head["tools"] = [{"type": "function", **tool}]
+        return head | {"input": []}
+
+    def _limits(self, max_output: int | None) -> Json:
+        return {} if max_output is None else {"max_output_tokens": max(max_output, LEAST_MAX_OUTPUT)}
+
+    def _text_part(self, text: str) -> Json:
+        return {"type": "input_text", "text": text}
+
+    def _image_part(self, image: Image) -> Json:
+        return {"type": "input_image", "image_url": image.url, "detail": "auto"}
+
+    def assistant(self, entry: AssistantText) -> bytes:
+        items = (entry.native or {}).get("items")
+        if not items:
+            items = [_said(entry.text)] if entry.text.strip() else []
+            items += map(call_item, entry.calls)
+        elif entry.prefix_changed:
+            items = without_reasoning(items)
+        return b"".join(map(self._message, items))
+
+    def output(self, call_id: str, text: str, images: Sequence[Image], last: bool) -> bytes:
+        output = self._parts(text, images) if images else text
+        return self._message({"type": "function_call_output", "call_id": call_id, "output": output})
+
+
+def call_item(call: Call) -> Json:
+    return {"type": "function_call", "call_id": call.id, "name": TOOL, "arguments": arguments(call.code)}
+
+
+def without_reasoning(items: list[Json]) -> list[Json]:
+    """Item ids go too, since an id that comes back without its reasoning is refused."""
+    kept = []
+    for item in items:
+        if item["type"] == "function_call":
+            kept.append({name: value for name, value in item.items() if name != "id"})
+        elif item["type"] == "message":
+            content = item["content"]
+            text = content if isinstance(content, str) else "".join(part["text"] for part in content)
+            kept.append(_said(text) | ({"phase": item["phase"]} if "phase" in item else {}))
+    return kept
+
+
+def _said(text: str) -> Json:
+    return {"type": "message", "role": "assistant", "content": text}

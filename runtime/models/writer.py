@@ -1,0 +1,122 @@
+"""What the three request formats share: a JSON list that grows at its end.
+
+The newest message is left unclosed, so that more can join it and a cache marker can follow it without
+changing a byte that is already hashed. Logs hold the hashes of these bytes, and `shoal replay` must arrive
+at them again: a change to what a writer writes needs a new quirk, off by default.
+"""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shoal.runtime.models.types import AssistantText, Image, ModelSpec
+
+Json = dict[str, Any]
+
+CODE_SCHEMA = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
+_LOWEST_EFFORTS = ("none", "minimal", "low")
+_AFTER_TEXT = b'"}'
+_AFTER_PART = b"}]}"
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """What sibling agents have in common."""
+
+    system: str | None
+    tool_description: str | None
+    cache_key: str | None
+
+
+class Writer(ABC):
+    """Each method returns the bytes to append. Fields are only rebound, so a shallow copy is independent."""
+
+    def __init__(self, model: ModelSpec, prefix: Prefix) -> None:
+        self._model = model
+        self._quirks = model.quirks
+        self._prefix = prefix
+        # Writing to the cache costs extra, which a single question never earns back.
+        self._marks = self._quirks.cache == "markers" and prefix.cache_key is not None
+        self.strict_turns = self._quirks.strict_turns or model.fenced or self._quirks.dialect != "chat"
+        self._separator = b""
+        self._unclosed = b""
+        self._role: str | None = None
+
+    @abstractmethod
+    def _head(self) -> Json:
+        """The fields that never vary. The last is the list that the history joins."""
+
+    @abstractmethod
+    def _limits(self, max_output: int | None) -> Json: ...
+
+    @abstractmethod
+    def _image_part(self, image: Image) -> Json: ...
+
+    @abstractmethod
+    def assistant(self, entry: AssistantText) -> bytes: ...
+
+    @abstractmethod
+    def output(self, call_id: str, text: str, images: Sequence[Image], last: bool) -> bytes:
+        """`last` says that every call of the turn now has its output."""
+
+    def begin(self) -> bytes:
+        head = dumps(self._head()).removesuffix(b"]}")
+        self._separator = b"" if head.endswith(b"[") else b","
+        return head
+
+    def user(self, text: str, images: Sequence[Image] = ()) -> bytes:
+        joins = self.strict_turns and self._role == "user"
+        images_may_join = self._model.fenced and self._model.sees_images
+        if images or images_may_join or self._marks or (joins and self._unclosed == _AFTER_PART):
+            return self._user_parts(self._parts(text, images))
+        if joins:
+            return dumps(f"\n\n{text}")[1:-1]
+        return self._message({"role": "user", "content": text}, _AFTER_TEXT)
+
+    def end(self, max_output: int | None) -> bytes:
+        marker = _more_fields(CACHE_MARKER) if self._marks and self._unclosed == _AFTER_PART else b""
+        return marker + self._unclosed + b"]" + _more_fields(self._limits(max_output)) + b"}"
+
+    def _text_part(self, text: str) -> Json:
+        return {"type": "text", "text": text}
+
+    def _parts(self, text: str, images: Sequence[Image]) -> list[Json]:
+        return [self._text_part(text), *map(self._image_part, images)]
+
+    def _user_parts(self, parts: list[Json]) -> bytes:
+        if self.strict_turns and self._role == "user" and self._unclosed == _AFTER_PART:
+            return b"}," + dumps(parts)[1:-2]
+        return self._parts_message({"role": "user"}, parts)
+
+    def _parts_message(self, fields: Json, parts: list[Json]) -> bytes:
+        return self._message({**fields, "content": parts}, _AFTER_PART)
+
+    def _message(self, message: Json, unclosed: bytes = b"") -> bytes:
+        data = self._unclosed + self._separator + dumps(message).removesuffix(unclosed)
+        self._separator, self._unclosed, self._role = b",", unclosed, message.get("role")
+        return data
+
+    def _effort(self) -> str | None:
+        too_low = _LOWEST_EFFORTS[: _LOWEST_EFFORTS.index(self._quirks.least_effort)]
+        return self._quirks.least_effort if self._model.effort in too_low else self._model.effort
+
+    def _cache_key_field(self) -> Json:
+        key = self._prefix.cache_key
+        return {"prompt_cache_key": key} if key and self._quirks.cache == "key" else {}
+
+
+def dumps(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def arguments(code: str) -> str:
+    return dumps({"code": code}).decode()
+
+
+def _more_fields(fields: Json) -> bytes:
+    return b"," + dumps(fields)[1:-1] if fields else b""
