@@ -1,0 +1,35 @@
+import contextlib
+
+import pytest
+
+from shoal.runtime.models.dialects import Conversation
+from shoal.runtime.models.http import HttpModel
+from shoal.runtime.models.types import UserText
+from tests.runtime.models.stand_in import StandIn
+
+
+class Wired(StandIn):
+    """A stand-in with a client that has its key."""
+
+    async def ask(self, spec, entries=None, max_output=None, system="Be brief."):
+        request = Conversation(spec, system, "Runs a cell.").request(entries or [UserText(text="Go.")], max_output)
+        return await self.client.attempt(request)
+
+
+@pytest.fixture
+async def serve():
+    """Starts a stand-in from a reply function, or from the one answer that it always gives."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(reply, vendor="compatible"):
+            server = await stack.enter_async_context(Wired(reply if callable(reply) else lambda _: reply, vendor))
+            server.client = HttpModel(server.keys, {})
+            stack.push_async_callback(server.client.close)
+            return server
+
+        yield start
+
+
+@pytest.fixture(params=["chat", "responses", "messages"])
+def dialect(request):
+    return request.param

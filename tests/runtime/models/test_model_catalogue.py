@@ -1,0 +1,181 @@
+import dataclasses
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from shoal.runtime.errors import UsageError
+from shoal.runtime.models import prices
+from shoal.runtime.models.catalogue import Overrides, known_models, model_spec
+from shoal.runtime.models.hosts import (
+    HOSTS,
+    Host,
+    available_hosts,
+    default_model,
+    endpoint_for,
+    key_variables,
+    keys_for,
+)
+from shoal.runtime.models.prices import FREE, Price, Tier, output_tokens_for, worst_cost
+from shoal.runtime.models.types import ModelSpec
+
+LOCAL = "http://localhost:8000/v1"
+EVERY_HOST = available_hosts({"AWS_REGION": "eu-west-1", "AZURE_OPENAI_RESOURCE": "mine"}, LOCAL, {})
+EVERY_KEY = {host.base_url: "key" for host in EVERY_HOST.values()}
+
+
+def spec_of(name, need_price=False, **overrides):
+    return model_spec(name, EVERY_HOST, EVERY_KEY, Overrides(**overrides), need_price=need_price)
+
+
+def test_rows_have_final_addresses_and_survive_json():
+    assert EVERY_HOST.keys() == HOSTS.keys()
+    assert EVERY_HOST["azure"].base_url == "https://mine.openai.azure.com/openai/v1"
+    for host in EVERY_HOST.values():
+        assert "{" not in host.base_url
+        assert Host(**json.loads(json.dumps(dataclasses.asdict(host)))) == host
+
+
+def test_the_docs_list_every_host_and_every_field():
+    page = (Path(__file__).parents[3] / "docs" / "providers.md").read_text()
+    names = [*HOSTS, *key_variables(HOSTS), *(field.name for field in dataclasses.fields(Host))]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "environment", "fix"),
+    [
+        ("antropic/x", {}, "did you mean anthropic"),
+        ("gpt-5", {}, "the providers are"),
+        ("anthropic/x", {"ANTHROPIC_API_KEY": " "}, "set ANTHROPIC_API_KEY"),
+        ("openai/x", {"OPENAI_API_KEY": "“key”"}, "copy the key again"),
+        ("compatible/x", {}, "set SHOAL_BASE_URL"),
+        ("bedrock/x", {}, "set AWS_REGION"),
+        ("azure/x", {"AZURE_OPENAI_RESOURCE": "elsewhere.invalid/"}, "set AZURE_OPENAI_RESOURCE"),
+    ],
+)
+def test_an_unusable_model_says_what_to_set(name, environment, fix):
+    hosts = available_hosts(environment, None, {})
+    with pytest.raises(UsageError, match=fix):
+        endpoint_for(name, hosts, keys_for(hosts, environment))
+
+
+def test_custom_hosts_and_changed_rows():
+    custom = {
+        "lab": {"base_url": "http://lab:1/v1/messages", "dialect": "messages", "key_variable": "LAB", "window": 9000},
+        "ollama": {"fenced": True},
+    }
+    hosts = available_hosts({}, None, custom)
+    keys = keys_for(hosts, {"LAB": "secret\n", "HF_TOKEN": "t"})
+    assert endpoint_for("lab/m", hosts, keys) == ("http://lab:1/v1", "LAB")
+    assert keys["http://lab:1/v1"] == "secret"
+    assert default_model(keys, hosts) is None
+    lab, ollama = model_spec("lab/m", hosts, keys), model_spec("ollama/m", hosts, keys)
+    assert (lab.quirks.dialect, lab.window, lab.max_output, lab.price) == ("messages", 9000, 1800, None)
+    assert (ollama.fenced, ollama.price, ollama.key_source) == (True, FREE, None)
+
+
+@pytest.mark.parametrize(
+    ("custom", "fix"),
+    [
+        ("secret", "not a table"),
+        ({"lab": "secret"}, "not a table"),
+        ({"a/b": {}}, "cannot name a host"),
+        ({"lab": {}}, "has no address"),
+        ({"lab": {"base_url": "http://me:secret@lab/v1"}}, "no key in it"),
+        ({"lab": {"base_url": "http://lab:port"}}, "an address"),
+        ({"lab": {"base_url": 3}}, "an address"),
+        ({"compatible": {"base_url": LOCAL}}, "SHOAL_BASE_URL"),
+        ({"groq": {"api_key": "secret"}}, "must not hold a key"),
+        ({"groq": {"key_variable": "sk-secret"}}, "environment variable"),
+        ({"groq": {"dialekt": "chat"}}, "did you mean dialect"),
+        ({"groq": {"dialect": ["chat"]}}, "one of chat, responses, messages"),
+        ({"groq": {"sees_images": 1}}, "true or false"),
+        ({"groq": {"window": True}}, "whole number"),
+    ],
+)
+def test_bad_tables(custom, fix):
+    with pytest.raises(UsageError, match=fix) as caught:
+        available_hosts({}, None, custom)
+    assert "secret" not in str(caught.value)
+
+
+def test_one_address_has_one_key():
+    assert keys_for(EVERY_HOST, {"VLLM_API_KEY": "a", "SHOAL_API_KEY": "b"}) == {LOCAL: "b"}
+    hosts = available_hosts({}, None, {"work": {"base_url": HOSTS["openai"].base_url, "key_variable": "WORK"}})
+    with pytest.raises(UsageError, match="another key"):
+        keys_for(hosts, {"OPENAI_API_KEY": "a", "WORK": "b"})
+
+
+def test_slow_imports_wait_until_they_are_needed():
+    script = f"""
+import sys
+from shoal.runtime.models.hosts import available_hosts
+from shoal.runtime.models.prices import Price
+hosts = available_hosts({{}}, {LOCAL!r}, {{"groq": {{"fenced": True}}}})
+assert not {{"pydantic", "httpx"}} & sys.modules.keys()
+from shoal.runtime.models.catalogue import Overrides, model_spec
+model_spec("compatible/gpt-4o", hosts, {{}}, Overrides(window=9000))
+model_spec("vllm/m", hosts, {{}})
+model_spec("groq/m", hosts, {{hosts["groq"].base_url: "key"}}, Overrides(window=9000, price=Price(1, 2)))
+assert "genai_prices" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{name}/{host.default_model}" for name, host in HOSTS.items() if host.default_model),
+        "bedrock/anthropic.claude-opus-4-8",
+        "azure/gpt-5.2",
+        "meta/muse-spark-1.3",
+        "huggingface/openai/gpt-oss-120b:groq",
+    ],
+)
+def test_usual_models_have_a_price(name):
+    spec = spec_of(name)
+    assert 0 < spec.price.input < spec.price.output
+    assert 0 < spec.max_output < spec.window
+    assert ModelSpec.model_validate_json(spec.model_dump_json(exclude_none=True)) == spec
+
+
+def test_an_unknown_price_is_none_and_a_compatible_one_is_found_on_request():
+    assert spec_of("openai/not-a-model").price is spec_of("prime/gpt-4o").price is None
+    assert spec_of("compatible/gpt-4o", window=9000).price is None
+    assert spec_of("compatible/gpt-4o", need_price=True, window=9000).price == spec_of("openai/gpt-4o").price
+
+
+@pytest.mark.parametrize("tokens", [50_000, 200_000, 200_001])
+@pytest.mark.parametrize("name", ["anthropic/claude-sonnet-4-5", "gemini/gemini-3.1-pro-preview"])
+def test_cost_agrees_with_genai_prices_across_tiers(name, tokens):
+    import genai_prices
+
+    provider, _, model = name.partition("/")
+    usage = genai_prices.Usage(input_tokens=tokens, output_tokens=900, cache_read_tokens=70, cache_write_tokens=30)
+    theirs = genai_prices.calc_price(usage, model, provider_id=HOSTS[provider].catalogue).total_price
+    assert prices.cost(spec_of(name).price, tokens, 900, 70, 30) == pytest.approx(float(theirs))
+
+
+def test_worst_cost_is_an_upper_bound_and_has_an_inverse():
+    rng = random.Random(3)
+    price = Price(3, 15, 0.3, 3.75, tiers=(Tier(6, 22.5, 0.6, 7.5, above=200_000),))
+    for _ in range(500):
+        most_in, most_out = rng.randrange(1, 400_000), rng.randrange(50_000)
+        worst = worst_cost(price, most_in, most_out)
+        used = rng.choice([most_in, rng.randrange(most_in)])
+        assert prices.cost(price, used, most_out, 0, rng.choice([0, used])) <= worst
+        assert output_tokens_for(price, most_in, worst) == most_out
+        assert output_tokens_for(price, most_in, worst - 1e-9) == max(most_out - 1, 0)
+    assert output_tokens_for(FREE, 10, 0) == output_tokens_for(price, 10, float("inf")) == prices.MOST_OUTPUT_TOKENS
+
+
+def test_known_models():
+    sonnet = next(model for model in known_models("anthropic") if model.name == "claude-sonnet-4-5")
+    assert (sonnet.window, sonnet.price) == (200_000, spec_of("anthropic/claude-sonnet-4-5").price)
+    assert all(bool(known_models(name)) == bool(host.catalogue) for name, host in HOSTS.items())
+    with pytest.raises(UsageError, match="the providers are"):
+        known_models("nowhere")
