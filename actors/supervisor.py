@@ -10,6 +10,7 @@ from typing import Any
 
 from shoal.actors import calls, node
 from shoal.actors.fleet import RayFleet
+from shoal.runtime import templates
 from shoal.runtime.contracts import Mandate
 from shoal.runtime.errors import Unreachable
 from shoal.runtime.storage.store import open_store
@@ -24,6 +25,7 @@ START_WAIT_SECONDS = 10.0
 class Supervisor:
     def __init__(self, store_url: str) -> None:
         node.log_to(node.this_node().log)
+        templates.collect_garbage_seldom()
         self._store_url = store_url
         self._starting: asyncio.Task[rules.Supervisor] | None = None
         self._supervisor: rules.Supervisor | None = None

@@ -11,6 +11,7 @@ import zlib
 
 import psutil
 
+from shoal.runtime import templates
 from shoal.runtime.contracts import Credentials, Mandate, Profile, Pulse, Report, Task, Workspace
 from shoal.runtime.swarm.fleet import Node
 from shoal.runtime.swarm.supervisor import Supervisor
@@ -106,6 +107,7 @@ async def spawn_children(desk, lease, count):
 
 
 async def main():
+    templates.collect_garbage_seldom()
     sizes = []
 
     def note_memory(store):

@@ -78,7 +78,10 @@ class Daemon(Service):
         self.tell_starter({})
         self.failed_starts = 0
 
+        idling = asyncio.create_task(gateway.close_when_idle(orders.idle_exit)) if is_alone else None
         await first_of(gateway.closing, stewarding)
+        if idling:
+            idling.cancel()
         if stewarding.done():
             gateway.close(describe(stewarding.exception() or RuntimeError("the steward ended")))
         logger.info("stopping: %s", gateway.closing.result())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import os
 import re
@@ -19,21 +20,22 @@ from shoal.cluster.steward import Steward
 from shoal.cluster.workspace_routes import WorkspaceRoutes
 from shoal.runtime import environment
 from shoal.runtime.agent import branching
+from shoal.runtime.agent.history import OwnEvents
 from shoal.runtime.agent.prompt import TOOL_DESCRIPTION, base_prompt
 from shoal.runtime.contracts import Credentials, Limits, Profile, SwarmConfig, Task, WorkspaceSettings
-from shoal.runtime.errors import ShoalError, UsageError
+from shoal.runtime.errors import Damaged, ShoalError, UsageError
 from shoal.runtime.home import Home
 from shoal.runtime.models.catalogue import resolve_model
 from shoal.runtime.packing import Kind, Packed
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
-from shoal.runtime.storage.segments import LogReader
 from shoal.runtime.swarm.cleanup import Freed
 
 T = TypeVar("T")
 
 CHANGE_SECONDS = 60.0
+IDLE_CHECK_SECONDS = 60.0
 DRAIN_SECONDS = 180.0
 MAX_UPLOAD_BYTES = 2**31
 
@@ -45,10 +47,25 @@ class Gateway:
         self.store = store
         self.steward = steward
         self.closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._used_at = asyncio.get_running_loop().time()
 
     def close(self, reason: str) -> None:
         if not self.closing.done():
             self.closing.set_result(reason)
+
+    async def close_when_idle(self, seconds: float) -> None:
+        """After this long with no command, no work and no loaded agent."""
+        loop = asyncio.get_running_loop()
+        while loop.time() - self._used_at < seconds:
+            await asyncio.sleep(min(seconds / 4, IDLE_CHECK_SECONDS))
+            with contextlib.suppress(ShoalError):
+                status = await self.steward.users.status()
+                if not (
+                    status["working"] or status["trouble"] or any(node["loaded"] for node in status["nodes"].values())
+                ):
+                    continue
+            self._used_at = loop.time()
+        self.close("the daemon had nothing to do")
 
     def application(self, token: str | None) -> web.Application:
         """With a token, for a door that others than the daemon's owner could knock on."""
@@ -88,7 +105,7 @@ class Gateway:
 
     async def hello(self, request: web.Request) -> web.Response:
         """Begins every command: checks that it suits this daemon, and lends its credentials to swarms that lack any."""
-        body = await bodies.read(request, bodies.Hello)
+        body, self._used_at = await bodies.read(request, bodies.Hello), asyncio.get_running_loop().time()
         restart = "run `shoal down` first (unfinished work goes on afterwards), or use another SHOAL_HOME"
         if body.version != shoal.__version__:
             raise UsageError(f"the daemon is Shoal {shoal.__version__} and this command is {body.version}; {restart}")
@@ -253,7 +270,9 @@ class Gateway:
         swarm, credentials = layout.swarm_of(agent["id"]), self._renewed(agent["id"], caller)
         self.steward.remember(swarm, credentials)
         await self.steward.users.grant(swarm, credentials)
-        offset = await LogReader(self.store, layout.agent_log(agent["id"])).length()
+        offset = None
+        with contextlib.suppress(Damaged):  # the agent's result will say so
+            offset = await OwnEvents(self.store, agent["id"], agent["log_segments"]).length()
         return {"id": agent["id"], "path": agent["path"], "offset": offset}
 
     def _credentials(self, caller: bodies.Caller) -> Credentials:

@@ -59,7 +59,7 @@ def start_daemon(home: Home, settings: Settings, *, foreground: bool = False) ->
     role = Role.of(home)
     store = role.store or settings.store or home.default_store
     forks = settings.templates and templates.SUPPORTED and role.kind != "guest"
-    orders = Orders(str(home.path), store, role.max_running or settings.max_running, forks, role)
+    orders = Orders(str(home.path), store, role.max_running or settings.max_running, forks, settings.idle_exit, role)
     module = "shoal.cluster.member" if role.kind == "member" else "shoal.cluster.daemon"
     variables = _daemon_environment(role, store)
     with contextlib.suppress(OSError):

@@ -10,7 +10,6 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from shoal.actors.node import SLOTS, NodeSetup, capacity
 from shoal.cluster.orders import LOOPBACK, Orders
@@ -92,10 +91,11 @@ class LocalNode:
     def connect(self, address: str) -> None:
         import ray
 
-        own: dict[str, Any] = {"_node_ip_address": self._role.host, "_temp_dir": str(self._folder)}
+        from shoal.cluster import ray_private
+
+        own = {} if self._role.kind == "guest" else ray_private.own_node(self._role.host, self._folder)
         try:
             if self._role.kind == "guest":
-                own = {}
                 host, _, port = address.rpartition(":")
                 socket.create_connection((host, int(port)), timeout=5).close()  # Ray would try for minutes
             # A namespace for each home, so that several can share a cluster.

@@ -56,6 +56,7 @@ class Orders:
     store: str
     max_running: int | None
     forks: bool
+    idle_exit: float
     role: Role
     status_pipe: int | None = None
     lock: int | None = None

@@ -34,6 +34,7 @@ SYSTEM_CONFIG: dict[str, Any] = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "event_stats": False,
+    "worker_niceness": 0,  # or kernels would starve the supervisor
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
     # A node that has lost the head, or been lost by it, finds out in seconds and joins afresh.
@@ -139,6 +140,11 @@ def start_node(role: Role, folder: Path, worker_template: Path | None, started: 
         if "Version mismatch" not in str(error):
             raise
         raise UsageError(f"{one_line(str(error), 400)}; install the same on both") from None
+
+
+def own_node(host: str, folder: Path) -> dict[str, Any]:
+    """The arguments that make `ray.init` choose our node, among several on one machine."""
+    return {"_node_ip_address": host, "_temp_dir": str(folder)}
 
 
 def preload_worker() -> None:

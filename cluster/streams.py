@@ -17,9 +17,7 @@ from shoal.runtime.agent.events import AgentEvent
 from shoal.runtime.agent.history import OwnEvents
 from shoal.runtime.agent.replay import replay
 from shoal.runtime.errors import Damaged, ShoalError, StoreUnavailable, UsageError, to_wire
-from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
-from shoal.runtime.storage.segments import LogReader
 from shoal.runtime.tasks import cancel, first_of
 
 TICK_SECONDS = 0.25
@@ -77,19 +75,21 @@ class Streams:
 
     async def watch(self, request: web.Request) -> web.StreamResponse:
         """An agent's events from `offset` (or from now), its swarm's progress, and last its result."""
-        agent = (await self.steward.users.locate(agent_in(request)))["id"]
+        agent = await self.steward.users.locate(agent_in(request))
+        log = OwnEvents(self.store, agent["id"], agent["log_segments"])
         return await self._stream(
-            request, self._watch(agent, _number_in(request, "assignment"), _number_in(request, "offset"))
+            request, self._watch(agent["id"], log, _number_in(request, "assignment"), _number_in(request, "offset"))
         )
 
-    async def _watch(self, agent: str, assignment: int | None, offset: int | None) -> AsyncIterator[Item]:
-        log = OwnEvents(self.store, agent)
+    async def _watch(
+        self, agent: str, log: OwnEvents, assignment: int | None, offset: int | None
+    ) -> AsyncIterator[Item]:
         while True:
             progress = await self.steward.users.progress(agent, assignment, TICK_SECONDS)
             assignment = progress.assignment or None
             with contextlib.suppress(StoreUnavailable, Damaged):  # the progress or the result will say so
                 if offset is None:
-                    offset = await LogReader(self.store, layout.agent_log(agent)).length()
+                    offset = await log.length()
                 async for position, event in log.since(offset):
                     yield _logged(agent, position, event)
                     offset = position + 1

@@ -227,6 +227,8 @@ class Pulse:
     consumed: int = 0
     """The last message that is safely in its own log."""
     usage: Usage = field(default_factory=Usage)
+    model_seconds: float = 0.0
+    """How long its last model call took."""
     kernel_pid: int | None = None
     trouble: str | None = None
 

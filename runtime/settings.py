@@ -49,6 +49,7 @@ class Settings:
     store: str | None = None
     max_running: int | None = None
     templates: bool = True
+    idle_exit: float = 3600.0
 
 
 def parse_duration(value: object) -> float:
@@ -156,6 +157,7 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "store": _store,
     "max_running": _whole(1),
     "templates": _switch,
+    "idle_exit": _positive_duration,
 }
 
 

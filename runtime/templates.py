@@ -56,3 +56,8 @@ def bare_environment() -> dict[str, str]:
     """Enough to start Python. /proc shows a process's first environment for life, so it holds no secret."""
     needed = ("PATH", "HOME", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG")
     return {name: os.environ[name] for name in needed if name in os.environ}
+
+
+def collect_garbage_seldom() -> None:
+    """For the supervisor, whose many long-lived records Python would otherwise walk again and again."""
+    gc.set_threshold(50_000, 20, 20)

@@ -19,9 +19,13 @@ _EVENTS_AT_BIRTH = 2
 class OwnEvents:
     """The events in one agent's own log."""
 
-    def __init__(self, store: Store, agent: str) -> None:
+    def __init__(self, store: Store, agent: str, known_segments: int = 0) -> None:
+        """`known_segments` saves listing that much of a long log."""
         self._name = layout.agent_log(agent)
-        self._reader = LogReader(store, self._name)
+        self._reader = LogReader(store, self._name, known_segments)
+
+    async def length(self) -> int:
+        return await self._reader.length()
 
     async def read(self, start: int, limit: int) -> list[AgentEvent]:
         return [AGENT_LOG.parse(line, self._name) for line in await self._reader.read(start, limit)]

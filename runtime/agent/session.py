@@ -61,6 +61,7 @@ class Session:
         self._tasks = Tasks(self._fail)
         self._serials = itertools.count(1)
         self._activity: Activity = "cell"
+        self._activity_began = self._model_seconds = 0.0
         self._activity_changed = Signal()
         self._limits = lease.config.limits
         self._consumed_at = (0, 0)  # a length of the log, and how much mail it had consumed by then
@@ -103,7 +104,15 @@ class Session:
     async def _live(self) -> None:
         lease = self._lease
         name, epoch = layout.agent_log(lease.ticket.agent), lease.ticket.epoch
-        log = self._log = await Log.claim(self._store, name, AGENT_LOG, self._world.clock, epoch, lease.log_segments)
+        log = self._log = await Log.claim(
+            self._store,
+            name,
+            AGENT_LOG,
+            self._world.clock,
+            epoch,
+            lease.log_segments,
+            probably_new=not lease.log_segments,
+        )
         turn = self._assemble(log)
         self._note_waking(log)
         self._mailbox.discard_through(log.state.consumed)
@@ -236,7 +245,10 @@ class Session:
                 self._last_pulse = None
 
     def _announce(self, activity: Activity) -> None:
-        self._activity = activity
+        now = asyncio.get_running_loop().time()
+        if self._activity == "model":
+            self._model_seconds = now - self._activity_began
+        self._activity, self._activity_began = activity, now
         if self._log and self._log.durable >= self._consumed_at[0]:
             self._safely_consumed = self._consumed_at[1]
             self._consumed_at = (self._log.length, self._log.state.consumed)
@@ -245,6 +257,7 @@ class Session:
     def _pulse(self) -> Pulse:
         return Pulse(
             activity=self._activity,
+            model_seconds=self._model_seconds,
             consumed=self._safely_consumed,
             usage=self._log.state.usage if self._log else Usage(),
             kernel_pid=self._workbench.kernel_pid if self._workbench else None,

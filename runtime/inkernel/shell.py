@@ -37,9 +37,6 @@ class PlainDisplayHook(DisplayHook):
     def update_user_ns(self, result: Any) -> None:
         self.shell.user_ns["_"] = result  # type: ignore[union-attr]  # Out would keep every value alive
 
-    def set_parent(self, parent: Any) -> None:
-        pass
-
 
 class CellCompiler(CachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
@@ -53,10 +50,6 @@ class CellCompiler(CachingCompiler):
 class AgentShell(InteractiveShell):
     displayhook_class = Type(PlainDisplayHook)
     display_pub_class = Type(DisplayPublisher)
-    _last_traceback = None
-
-    def set_parent(self, parent: Any) -> None:
-        pass
 
     def enable_gui(self, gui: Any = None) -> None:
         pass

@@ -49,7 +49,6 @@ class IPythonKernel:
         self._tasks: list[asyncio.Task[None]] = []
         self._changed = Signal()
         self._output: str | None = None
-        self._replied = False
         self._restoring: str | None = None
         self._reading = False
         self._unrestored: dict[str, str] | None = None
@@ -64,7 +63,7 @@ class IPythonKernel:
         await self._until_ready()
         self._client = AsyncKernelClient(context=zmq.asyncio.Context.instance())
         self._client.load_connection_info(cast(KernelConnectionInfo, connection))
-        self._tasks.append(asyncio.create_task(self._hear_replies(self._client)))
+        self._tasks.append(asyncio.create_task(self._discard_replies(self._client)))
         return self._unrestored or {}
 
     async def _launch(self, seed: Seed) -> dict[str, Any]:
@@ -153,27 +152,23 @@ class IPythonKernel:
             self.death = "the process that kept it was killed"
         self._changed.notify()
 
-    async def _hear_replies(self, client: AsyncKernelClient) -> None:
+    async def _discard_replies(self, client: AsyncKernelClient) -> None:
+        """The keeper's word that a cell has ended comes sooner, and with the output."""
         while True:
-            await client.get_shell_msg()
-            self._order("take output")
-            self._replied = True
-
-    def _order(self, do: str) -> None:
-        if self._lifeline and not self.death and not self._lifeline.is_closing():
-            with contextlib.suppress(RuntimeError):  # it has been told to end already
-                self._lifeline.write(frames.encode({"do": do}))
+            await client.shell_channel.socket.recv_multipart()
 
     async def execute(self, code: str) -> CellResult:
         assert self._client is not None
-        self._replied, self._output = False, None
+        self._output = None
         if not self.death:
             self._client.execute(code, allow_stdin=False, stop_on_error=False)
-        await self._changed.until(lambda: self.death or (self._replied and self._output is not None))
+        await self._changed.until(lambda: self.death or self._output is not None)
         return CellResult(self._output or "", self.death)
 
     def interrupt(self) -> None:
-        self._order("interrupt")
+        if self._lifeline and not self.death and not self._lifeline.is_closing():
+            with contextlib.suppress(RuntimeError):  # it has been told to end already
+                self._lifeline.write(frames.encode({"do": "interrupt"}))
 
     async def until_dead(self) -> None:
         await self._changed.until(lambda: self.death)

@@ -24,11 +24,12 @@ FINAL_READS = 16  # more than a pipe holds, and a bound on a background job that
 
 
 class Keeper:
-    def __init__(self, lifeline: socket.socket, spec: frames.Frame, kernel: int, output: int) -> None:
+    def __init__(self, lifeline: socket.socket, spec: frames.Frame, kernel: int, output: int, cell_ended: int) -> None:
         self._lifeline = lifeline
         self._spec = spec
         self._kernel = kernel
         self._output = output
+        self._cell_ended = cell_ended
         self._capture = self._new_capture()
         self._status: int | None = None
 
@@ -43,15 +44,23 @@ class Keeper:
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._say(pid=self._kernel)
-        sources = [self._lifeline.fileno(), child_ended, self._output]
+        sources = [self._lifeline.fileno(), child_ended, self._output, self._cell_ended]
         while not self._kernel_has_ended():
             ready = select.select(sources, [], [])[0]
             if child_ended in ready:
                 os.read(child_ended, 4096)
             if self._output in ready and not self._capture.drain(self._output):
                 sources.remove(self._output)
-            if self._lifeline.fileno() in ready and not self._obey(frames.receive(self._lifeline)):
-                return
+            if self._cell_ended in ready:
+                if os.read(self._cell_ended, 1):
+                    self._say(output=self._take_output())
+                else:
+                    sources.remove(self._cell_ended)
+            if self._lifeline.fileno() in ready:
+                if frames.receive(self._lifeline) is None:
+                    return
+                with contextlib.suppress(OSError):  # the one order that there is
+                    os.killpg(self._kernel, signal.SIGINT)
 
     def _kernel_has_ended(self) -> bool:
         with contextlib.suppress(ChildProcessError):
@@ -59,14 +68,6 @@ class Keeper:
                 if ended[0] == self._kernel:
                     self._status = os.waitstatus_to_exitcode(ended[1])
         return self._status is not None
-
-    def _obey(self, order: frames.Frame | None) -> bool:
-        if order and order["do"] == "interrupt":
-            with contextlib.suppress(OSError):
-                os.killpg(self._kernel, signal.SIGINT)
-        elif order:
-            self._say(output=self._take_output())
-        return order is not None
 
     def _take_output(self) -> str:
         self._capture.drain(self._output, FINAL_READS)
@@ -97,23 +98,24 @@ def keep(lifeline: socket.socket) -> None:
     if spec is None:
         return
     adopts_orphans = processes.adopt_orphans()
-    output, written = os.pipe()
+    (output, written), (cell_ended, tell_of_end) = os.pipe(), os.pipe()
     kernel = os.fork()
     if kernel == 0:
         lifeline.close()
         os.close(output)
-        templates.run_and_exit(lambda: _become_kernel(spec, descriptors[0], written))
-    os.close(written)
-    os.close(descriptors[0])
+        os.close(cell_ended)
+        templates.run_and_exit(lambda: _become_kernel(spec, descriptors[0], written, tell_of_end))
+    for kernels_own in (descriptors[0], written, tell_of_end):
+        os.close(kernels_own)
     os.set_blocking(output, False)
-    keeper = Keeper(lifeline, spec, kernel, output)
+    keeper = Keeper(lifeline, spec, kernel, output, cell_ended)
     try:
         keeper.watch()
     finally:
         keeper.clean_up(adopts_orphans)
 
 
-def _become_kernel(spec: frames.Frame, bridge: int, output: int) -> None:
+def _become_kernel(spec: frames.Frame, bridge: int, output: int, cell_ended: int) -> None:
     os.setsid()
     processes.die_with_parent()
     with open(os.devnull) as nothing:
@@ -124,7 +126,7 @@ def _become_kernel(spec: frames.Frame, bridge: int, output: int) -> None:
     os.set_inheritable(bridge, False)
     from shoal.runtime.inkernel import app  # only now, where there is no template: macOS cannot fork after it
 
-    app.main(spec, socket.socket(fileno=bridge))
+    app.main(spec, socket.socket(fileno=bridge), cell_ended)
 
 
 if __name__ == "__main__":
@@ -132,7 +134,7 @@ if __name__ == "__main__":
     if role == "template":
         from shoal.runtime.inkernel import app
 
-        app.warm_up()
+        app.warm_up(os.path.dirname(connection.getsockname()))
         templates.serve(connection, keep)
     elif os.fork() == 0:  # out of the actor's reach: Ray kills a worker's children before they can clean up
         templates.run_and_exit(lambda: keep(connection))

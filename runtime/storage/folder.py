@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from obstore.exceptions import AlreadyExistsError
 from obstore.store import LocalStore
 
 from shoal.runtime.errors import StoreUnavailable
@@ -21,7 +20,7 @@ T = TypeVar("T")
 
 
 class FolderStore:
-    """obstore never calls fsync, so each object is written aside, synced, then moved in."""
+    """obstore reads, lists and deletes. It never calls fsync, so an object is written aside, synced and linked in."""
 
     def __init__(self, root: Path) -> None:
         self._root = str(root)
@@ -48,9 +47,17 @@ class FolderStore:
         return await self._run(lambda: os.path.exists(f"{self._root}/{key}"))
 
     async def keys(self, folder: str, after: str | None = None) -> list[Listed]:
-        return await self._run(
-            lambda: Listed.in_order(self._objects.list(folder, offset=after, chunk_size=5000).collect())
-        )
+        if after:
+            return await self._run(lambda: self._keys_after(folder, after))
+        return await self._run(lambda: Listed.in_order(self._objects.list(folder, chunk_size=5000).collect()))
+
+    def _keys_after(self, folder: str, after: str) -> list[Listed]:
+        """obstore would look at every file of a long log, to find the last few."""
+        with contextlib.suppress(FileNotFoundError):
+            keys = sorted(key for name in os.listdir(f"{self._root}/{folder}") if (key := f"{folder}/{name}") > after)
+            found = ((key, os.stat(f"{self._root}/{key}")) for key in keys)
+            return [Listed(key, status.st_size, status.st_mtime) for key, status in found]
+        return []
 
     async def folders(self, folder: str) -> list[str]:
         found = await self._run(lambda: self._objects.list_with_delimiter(folder))
@@ -84,25 +91,34 @@ class FolderStore:
             return None
 
     def _write(self, key: str, data: bytes, *, overwrite: bool) -> bool:
-        aside = layout.temporary(secrets.token_hex(8))
-        folders = [os.path.dirname(f"{self._root}/{key}")]
-        while not os.path.isdir(folders[-1]):
-            folders.append(os.path.dirname(folders[-1]))
-        written = False
+        aside, path = f"{self._root}/{layout.temporary(secrets.token_hex(8))}", f"{self._root}/{key}"
+        changed = [*_made(os.path.dirname(path)), os.path.dirname(path)]
+        _made(os.path.dirname(aside))
+        written = True
         try:
-            self._objects.put(aside, data, use_multipart=False)
-            _sync(f"{self._root}/{aside}")
-            self._objects.rename(aside, key, overwrite=overwrite)
-            written = True
-        except AlreadyExistsError:
-            pass  # perhaps our own earlier attempt, so its folder is synced all the same
+            with open(aside, "xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            (os.replace if overwrite else os.link)(aside, path)
+        except FileExistsError:
+            written = False  # perhaps our own earlier attempt, so its folder is synced all the same
         finally:
-            if not written:
-                with contextlib.suppress(OSError):
-                    os.unlink(f"{self._root}/{aside}")
-        for folder in folders:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(aside)
+        for folder in changed:
             _sync(folder)
         return written
+
+
+def _made(folder: str) -> list[str]:
+    """Make a folder and any parents that it lacks. Returns the folders that so gained an entry."""
+    if os.path.isdir(folder):
+        return []
+    changed = [*_made(os.path.dirname(folder)), os.path.dirname(folder)]
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder)
+    return changed
 
 
 def _sync(path: str) -> None:

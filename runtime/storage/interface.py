@@ -38,7 +38,7 @@ class Store(Protocol):
     async def exists(self, key: str) -> bool: ...
 
     async def keys(self, folder: str, after: str | None = None) -> list[Listed]:
-        """Everything under a folder, in order."""
+        """Everything under a folder, in order. `after` is for a folder that has no folders in it."""
 
     async def folders(self, folder: str) -> list[str]:
         """The names of the folders directly under one."""

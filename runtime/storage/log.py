@@ -124,13 +124,20 @@ class Log(Generic[S, E]):
 
     @classmethod
     async def claim(
-        cls, store: Store, name: str, kind: LogType[S, E], clock: Clock, epoch: int | None, at_least: int = 0
+        cls,
+        store: Store,
+        name: str,
+        kind: LogType[S, E],
+        clock: Clock,
+        epoch: int | None,
+        at_least: int = 0,
+        probably_new: bool = False,
     ) -> Log[S, E]:
         """Become the owner, and so fence the last one. With no `epoch`, take the next.
 
         The store must be a patient one, which retries its failures.
         """
-        folded = await fold(store, name, kind, at_least)
+        folded = Folded(kind.new_state()) if probably_new else await fold(store, name, kind, at_least)
         for _ in range(CLAIM_ATTEMPTS):
             if epoch is not None and folded.epoch > epoch:
                 break
@@ -138,7 +145,10 @@ class Log(Generic[S, E]):
             log.epoch = folded.epoch + 1 if epoch is None else epoch
             if await log._write_segment([]):
                 return log
-            folded.absorb(kind, await read_segment(store, name, folded.segments))
+            if folded.segments:
+                folded.absorb(kind, await read_segment(store, name, folded.segments))
+            else:
+                folded = await fold(store, name, kind, at_least=1)
         raise Fenced(f"{name} has a newer owner")
 
     def append(self, *events: E) -> None:

@@ -55,10 +55,10 @@ async def read_segments(store: Store, log: str, start: int, stop: int) -> AsyncI
 class LogReader:
     """Reads events by offset, as JSON lines. Reading on from where it stopped needs no search."""
 
-    def __init__(self, store: Store, log: str) -> None:
+    def __init__(self, store: Store, log: str, known_segments: int = 0) -> None:
         self._store = store
         self._log = log
-        self._segments = 0
+        self._segments = known_segments
         self._last: Segment | None = None
 
     async def read(self, start: int, limit: int) -> list[bytes]:

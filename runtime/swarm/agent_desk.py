@@ -87,6 +87,7 @@ class AgentDesk:
             return
         placement.pulse_serial = serial
         placement.pulse = pulse
+        placement.swarm.model_seconds = pulse.model_seconds or placement.swarm.model_seconds
         inbox = placement.member.inbox
         if len(inbox) > READ_MAIL_KEPT and inbox[READ_MAIL_KEPT].seq <= pulse.consumed:
             placement.swarm.log.append(events.Read(agent=placement.member.id, through=pulse.consumed))

@@ -12,6 +12,7 @@ from shoal.runtime.swarm.state import Member
 from shoal.runtime.swarm.swarm import Swarm
 
 MIN_IDLE_KEPT = 16
+SLOW_MODEL_SECONDS = 0.75
 
 
 @dataclass(eq=False)
@@ -34,6 +35,11 @@ class Placement:
     pulse_serial: int = 0
     report_serial: int = 0
     timer: asyncio.TimerHandle | None = None
+
+    @property
+    def waits_for_model(self) -> bool:
+        """Or soon will, going by the others of its swarm."""
+        return self.pulse.activity == "model" or self.swarm.model_seconds > SLOW_MODEL_SECONDS
 
     @property
     def running(self) -> bool:

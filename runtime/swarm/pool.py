@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 SPARE_SECONDS = 15.0
 BRISK_SECONDS = 1.0
+BRISK_PER_CORE = 2
+STARTS_PER_CORE = 2
 RETRY_SECONDS = 0.25
 MAX_START_FAILURES = 20
 
@@ -34,11 +36,15 @@ class Pool:
 
     def grow(self, site: Site, give_up: Callable[[str], None]) -> bool:
         """Start a worker if one more would help. `give_up` is told if none can be started."""
-        if site.starting >= site.node.cores or len(site.running) + site.starting >= site.node.max_running:
+        if (
+            site.starting >= STARTS_PER_CORE * site.node.cores
+            or len(site.running) + site.starting >= site.node.max_running
+        ):
             return False
         # Agents that come and go quickly fill the CPU, and their workers are soon free again.
         recently = self._loop.time() - BRISK_SECONDS
-        if sum(p.since > recently and p.pulse.activity != "model" for p in site.running) >= 2 * site.node.cores:
+        brisk = sum(p.since > recently and not p.waits_for_model for p in site.running)
+        if brisk and brisk + site.starting >= BRISK_PER_CORE * site.node.cores:
             return False
         self._start(site, give_up)
         return True

@@ -256,7 +256,7 @@ class Scheduler:
             profile=member.profile,
             credentials=swarm.credentials,
             inbox=list(member.inbox),
-            log_segments=member.report.log_segments if member.report else 0,
+            log_segments=member.log_segments,
             kept=self._kept_for(swarm, member),
             latest_snapshot=swarm.state.latest_snapshot,
         )

@@ -63,6 +63,11 @@ class Member:
         return self.results.get(self.assignment)
 
     @property
+    def log_segments(self) -> int:
+        """How long its own log is known to be."""
+        return self.report.log_segments if self.report else 0
+
+    @property
     def is_map_item(self) -> bool:
         return self.batch is not None and self.assignment == self.item_assignment
 

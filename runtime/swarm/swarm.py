@@ -21,6 +21,7 @@ class Swarm:
         self.log = log
         self.state = log.state
         self.credentials: Credentials | None = None
+        self.model_seconds = 0.0
         self.users = 0
         """Calls and loaded agents that need it to stay in memory."""
         self._rules = Rules(log.state, log.append)

@@ -139,6 +139,7 @@ class UserDesk:
             "config": state.settings,
             "profile": member.profile,
             "kept": dict(member.kept),
+            "log_segments": member.log_segments,
         }
 
     async def forks(self, agent: str) -> dict[str, str]:

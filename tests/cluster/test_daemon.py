@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -105,3 +106,29 @@ def test_rm_and_gc_free_what_is_unused_and_leave_running_work(own_shoal):
     (shoal.project / "go").touch()
     assert shoal("wait", working).stdout == "unharmed\n" and list(shoal.agents()) == [working]
     assert json.loads(shoal("run", shoal.model.script("1", echo), "--name", "old").stdout) == 1
+
+
+def test_the_daemon_exits_once_it_has_long_had_nothing_to_do(own_shoal):
+    own_shoal.env |= {"SHOAL_IDLE_EXIT": "0.5s", "SHOAL_IDLE_UNLOAD": "0.1s"}
+    assert own_shoal.cell("import time; time.sleep(1.5); x = 1; x", name="a") == "1"
+    until(lambda: not own_shoal.processes(), "its exit")
+    assert own_shoal.follow_up("a", "x") == "1"
+
+
+def test_rays_private_parts_are_as_this_shoal_expects(shoal):
+    """If this fails after an upgrade of Ray, cluster/ray_private.py needs rewriting."""
+    shoal.cell("1")
+    parts = shoal.parts()
+    assert all(actor.parent() in parts["template"] for actor in parts["actor"] + parts["supervisor"])
+    assert all("stand_in.py" in " ".join(agent.cmdline()) for agent in parts["raylet"][0].children() if is_alive(agent))
+    assert {
+        child.name() for child in parts["daemon"][0].children() if is_alive(child) and child not in parts["template"]
+    } == {"gcs_server", "raylet"}
+    sources = [
+        file
+        for folder in ("runtime", "actors", "cluster", "cli")
+        for file in (Path(__file__).parents[2] / folder).rglob("*.py")
+    ]
+    assert [file.name for file in sources if re.search(r"ray\._|from ray import _|_temp_dir", file.read_text())] == [
+        "ray_private.py"
+    ]

@@ -48,8 +48,8 @@ async def _true_after(work):
 def ignore_epochs(patch):
     claim = log.Log.claim.__func__
 
-    async def careless(cls, store, name, kind, clock, epoch, at_least=0):
-        claimed = await claim(cls, store, name, kind, clock, None, at_least)
+    async def careless(cls, store, name, kind, clock, epoch, *more, **options):
+        claimed = await claim(cls, store, name, kind, clock, None, *more, **options)
         claimed.epoch = epoch or claimed.epoch
         return claimed
 
