@@ -1,0 +1,240 @@
+"""Two peer products against a scripted model on loopback, so that one run can print ratios.
+
+Neither is a dependency: `rlms` runs in a throwaway environment, and Prime Agent from a copy that you built.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+
+STEPS = 200
+ASKS = 1000
+CHILDREN = 64
+LATENCY = 2
+
+_RLMS = """
+import sys
+from rlm import RLM
+model = {"base_url": sys.argv[1], "api_key": "none", "model_name": "scripted"}
+print(RLM(backend="openai", backend_kwargs=model, max_iterations=1000).completion("go").response)
+"""
+
+
+def measure_rlms() -> dict:
+    command = ["uv", "run", "--no-project", "--isolated", "--python", sys.executable, "--with", "rlms==0.1.3"]
+
+    def run(cells, expected):
+        def reply(messages):
+            if len(messages) == 1:  # a sub-call has no system prompt
+                return {"content": str(2 * int(messages[0]["content"]))}
+            return {"content": f"```repl\n{cells[_step(messages)]}\n```"}
+
+        with _scratch() as folder, _Model(reply) as model:
+            _check(_run([*command, "python", "-c", _RLMS, model.url], folder, os.environ), expected)
+        return [call for call in model.calls if call.messages > 1]
+
+    finish = "answer['content'] = f'total={n}'; answer['ready'] = True"
+    steps = run(["n = 0", *["n += 1"] * STEPS, finish], STEPS)
+    batch = f"n = sum(map(int, llm_query_batched([str(i) for i in range({ASKS})])))"
+    _, before, after = run(["n = 0", batch, finish], 2 * sum(range(ASKS)))
+    return {"step_ms": _step_ms(steps), "ask_1000_s": after.at - before.at}
+
+
+def measure_prime_agent(path, fan_out=True) -> dict:
+    """`path` is a built copy, with the kernel environment that its first run makes in `path`/kernel-venv."""
+    path = Path(path).resolve()
+    if not (path / "kernel-venv/.bootstrap-version").exists():
+        raise FileNotFoundError(f"{path}/kernel-venv is not ready, and making it would be timed")
+
+    figures = {}
+    with _prime_agent(path, _in_turn(["print(f'total={6 * 7}')"])) as (run, _):
+        for key in ("cold_s", "warm_s"):
+            start = time.monotonic()
+            _check(run(), 42)
+            figures[key] = time.monotonic() - start
+    with _prime_agent(path, _in_turn(["n = 0", *["n += 1"] * STEPS, "print(f'total={n}')"])) as (run, model):
+        _check(run(), STEPS)
+        figures["step_ms"] = _step_ms(model.calls[: STEPS + 2])
+    if fan_out:
+        with _prime_agent(path, _fan_out) as (run, model):
+            _check(run(timeout=400), 2 * sum(range(CHILDREN)))
+            figures["map_64_slow_s"] = model.calls[-1].answered - model.calls[0].at
+    return figures
+
+
+def _in_turn(cells):
+    def reply(messages):
+        step = _step(messages)
+        return _cell(cells[step]) if step < len(cells) else {"content": _text(messages[-1:])}
+
+    return reply
+
+
+# A parent's queue is bounded, and a send to a full one fails.
+_SEND = """
+import asyncio
+for _ in range(300):
+    try:
+        await agent_message.send(f"result:{i}:{2 * i}", receiver_role="parent")
+        break
+    except Exception:
+        await asyncio.sleep(1)
+"""
+
+
+def _fan_out(messages):
+    time.sleep(LATENCY)
+    mail = _text(message for message in messages if message["role"] == "user")
+    if "<<root>>" not in mail:
+        item = re.search(r"<<item (\d+)>>", mail)
+        return _cell(f"i = {item[1]}{_SEND}") if item and not _step(messages) else {"content": "sent"}
+    if not _step(messages):
+        return _cell(f"for i in range({CHILDREN}):\n    await rlm(f'<<item {{i}}>>', name=f'child-{{i}}')")
+    results = dict(re.findall(r"result:(\d+):(\d+)", mail))
+    return {"content": f"total={sum(map(int, results.values()))}" if len(results) == CHILDREN else "waiting"}
+
+
+@contextlib.contextmanager
+def _prime_agent(path, reply):
+    with _Model(reply) as model, _scratch() as home:
+        config = home / ".prime/agent"
+        config.mkdir(parents=True)
+        models = [{"id": "scripted", "contextWindow": 1_000_000}]
+        provider = {"baseUrl": model.url, "api": "openai-completions", "apiKey": "none", "models": models}
+        (config / "models.json").write_text(json.dumps({"providers": {"bench": provider}}))
+        # Its best case: mail arrives in batches, and no model call goes to reviewing the conversation.
+        settings = {"steeringMode": "all", "followUpMode": "all", "autoRefine": {"enabled": False}}
+        (config / "settings.json").write_text(json.dumps(settings))
+        env = {
+            "PATH": f"{path}/node_modules/.bin{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(home),
+            "TMPDIR": str(home),  # its daemon's socket lives here, so a daemon of yours is never reached
+            "PRIME_AGENT_KERNEL_VENV": str(path / "kernel-venv"),
+            "PRIME_AGENT_TELEMETRY": "0",
+            "PRIME_AGENT_INSTALL_UV": "0",
+            "PI_OFFLINE": "1",
+            "UV_OFFLINE": "1",
+        }
+        program = path / "packages/coding-agent/dist/bundle/cli.js"
+        command = ["node", program, "--offline", "--provider", "bench", "--model", "scripted", "-p", "<<root>>"]
+        yield (lambda timeout=120: _run(command, home, env, timeout)), model
+
+
+def _cell(code):
+    function = {"name": "ipython", "arguments": json.dumps({"code": code})}
+    return {"tool_calls": [{"index": 0, "id": f"call{time.monotonic_ns()}", "type": "function", "function": function}]}
+
+
+def _text(messages):
+    return json.dumps([message["content"] for message in messages])  # content is a string or a list of parts
+
+
+def _step(messages):
+    return sum(message["role"] == "assistant" for message in messages)
+
+
+def _step_ms(calls):
+    gaps = [after.at - before.answered for before, after in itertools.pairwise(calls)]
+    return 1000 * statistics.median(gaps[1 : STEPS + 1])  # the first cell may start a kernel
+
+
+def _check(output, expected):
+    if not re.search(rf"total={expected}\b", output):
+        raise RuntimeError(f"the peer should have answered total={expected}, but printed: {output[-2000:]}")
+
+
+def _run(command, folder, env, timeout=120):
+    # A file, because a daemon that inherits a pipe would hold it open.
+    with tempfile.TemporaryFile("w+") as output:
+        env = {**env, "PEER_SCRATCH": str(folder)}
+        subprocess.run(
+            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=timeout
+        )
+        output.seek(0)
+        return output.read()
+
+
+@contextlib.contextmanager
+def _scratch():
+    """A folder whose processes end with it. Daemons leave the process tree, but keep the variable that `_run` sets."""
+    with tempfile.TemporaryDirectory(prefix="peer") as folder:
+        try:
+            yield Path(folder)
+        finally:
+            deadline = time.monotonic() + 30
+            while started := [
+                p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("PEER_SCRATCH") == folder
+            ]:
+                if time.monotonic() > deadline:
+                    raise RuntimeError(f"could not end {started}")
+                for process in started:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+                time.sleep(0.2)  # a supervisor may have replaced one in the meantime
+
+
+@dataclass
+class _Call:
+    messages: int
+    at: float
+    answered: float
+
+
+class _Model(ThreadingHTTPServer):
+    """`reply` turns a request's messages into the assistant's message."""
+
+    request_queue_size = 1024
+
+    def __init__(self, reply):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.reply = reply
+        self.calls = []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # peers are killed on purpose
+            super().handle_error(request, client_address)
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = 2**16  # a reply leaves in one piece, once its handler has returned
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_POST(self):
+        raw, at = self.rfile.read(int(self.headers["content-length"])), time.monotonic()
+        request = json.loads(raw)
+        message = {"role": "assistant", **self.server.reply(request["messages"])}
+        streams = request.get("stream")
+        finish_reason = "tool_calls" if "tool_calls" in message else "stop"
+        choice = {"index": 0, "delta" if streams else "message": message, "finish_reason": finish_reason}
+        usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 10, "total_tokens": len(raw) // 4 + 10}
+        text = json.dumps({"id": "reply", "model": "scripted", "choices": [choice], "usage": usage})
+        body = (f"data: {text}\n\ndata: [DONE]\n\n" if streams else text).encode()
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream" if streams else "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+        self.server.calls.append(_Call(len(request["messages"]), at, time.monotonic()))
