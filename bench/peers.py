@@ -56,8 +56,8 @@ def measure_rlms() -> dict:
 def measure_prime_agent(path, fan_out=True) -> dict:
     """`path` is a built copy, with the kernel environment that its first run makes in `path`/kernel-venv."""
     path = Path(path).resolve()
-    if not (path / "kernel-venv/.bootstrap-version").exists():
-        raise FileNotFoundError(f"{path}/kernel-venv is not ready, and making it would be timed")
+    marker = path / "kernel-venv/.bootstrap-version"
+    installed = marker.read_text()
 
     figures = {}
     with _prime_agent(path, _in_turn(["print(f'total={6 * 7}')"])) as (run, _):
@@ -65,6 +65,8 @@ def measure_prime_agent(path, fan_out=True) -> dict:
             start = time.monotonic()
             _check(run(), 42)
             figures[key] = time.monotonic() - start
+    if marker.read_text() != installed:
+        raise RuntimeError(f"{marker.parent} was not ready, so its installation was timed")
     with _prime_agent(path, _in_turn(["n = 0", *["n += 1"] * STEPS, "print(f'total={n}')"])) as (run, model):
         _check(run(), STEPS)
         figures["step_ms"] = _step_ms(model.calls[: STEPS + 2])
@@ -104,7 +106,9 @@ def _fan_out(messages):
     if not _step(messages):
         return _cell(f"for i in range({CHILDREN}):\n    await rlm(f'<<item {{i}}>>', name=f'child-{{i}}')")
     results = dict(re.findall(r"result:(\d+):(\d+)", mail))
-    return {"content": f"total={sum(map(int, results.values()))}" if len(results) == CHILDREN else "waiting"}
+    if len(results) < CHILDREN:  # the command would exit if the root ended its turn; mail arrives between cells
+        return _cell("import asyncio; await asyncio.sleep(0.5)")
+    return {"content": f"total={sum(map(int, results.values()))}"}
 
 
 @contextlib.contextmanager
