@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import logging
 import secrets
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -19,6 +20,8 @@ from shoal.runtime.storage import envelope, layout
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.segments import Segment, count_segments, read_segment, read_segments
 from shoal.runtime.tasks import Clock, Signal, cancel
+
+logger = logging.getLogger(__name__)
 
 CHECKPOINT_SEGMENTS = 64
 CHECKPOINT_BYTES_PER_SEGMENT = 8192  # a large state is saved less often, so its cost per write is bounded
@@ -86,8 +89,10 @@ async def fold(store: Store, name: str, kind: LogType[S, Any], at_least: int = 0
         header, body = envelope.unseal(key, await store.get(key))
         segments = header["segments"]
         folded = Folded(kind.states.validate_json(body), segments, header["length"], header["epoch"], segments)
-    except (Damaged, ValidationError):
-        pass  # a checkpoint only saves time
+    except Damaged:
+        pass  # it is absent or harmed, and it only saves time
+    except ValidationError as error:
+        logger.error("%s is of no use", key, exc_info=error)
     end = max(at_least, await count_segments(store, name, folded.segments))
     async for segment in read_segments(store, name, folded.segments, end):
         folded.absorb(kind, segment)
@@ -191,7 +196,7 @@ class Log(Generic[S, E]):
                 lines, self._unwritten = self._unwritten, []
                 # Only at this instant is the state the fold of whole segments.
                 due = self.segments + 1 - self._checkpointed >= self._checkpoint_every
-                state = self._kind.states.dump_json(self.state, exclude_defaults=True) if due else None
+                state = self._kind.states.dump_json(self.state) if due else None
                 if not await self._write_segment(lines):
                     raise Fenced(f"{self.name} has a newer owner")
                 self._progress.notify()

@@ -205,7 +205,7 @@ def test_any_history_keeps_the_invariants(seed):
     replayed = SwarmState()
     for event in swarm.events:
         replayed.apply(SWARM_LOG.events.validate_json(SWARM_LOG.events.dump_json(event, exclude_none=True)))
-    checkpointed = SWARM_LOG.states.validate_json(SWARM_LOG.states.dump_json(state, exclude_defaults=True))
+    checkpointed = SWARM_LOG.states.validate_json(SWARM_LOG.states.dump_json(state))
     for copy in (replayed, checkpointed):
         assert copy == state
         assert [copy.is_settled(member) for member in copy.members.values()] == [

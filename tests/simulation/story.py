@@ -13,9 +13,10 @@ from unittest import mock
 from shoal.runtime.agent import events
 from shoal.runtime.agent.history import OwnEvents
 from shoal.runtime.agent.replay import replay
+from shoal.runtime.agent.state import AGENT_LOG, AgentState
 from shoal.runtime.contracts import Credentials, Task
 from shoal.runtime.models.types import AssistantText, Call, Reply, Usage
-from shoal.runtime.storage import log
+from shoal.runtime.storage import layout, log
 from shoal.runtime.values import Value
 from tests.simulation import clock
 from tests.simulation.kernel import SimulatedKernel
@@ -181,6 +182,11 @@ class Story:
             assert (own := [tag for tag in tags if tag.startswith(sender)]) == sorted(own), f"out of order: {tags}"
         assert seen.count("report of root/talker") == 1, "the talker's result did not arrive once"
         assert "report of root/map" not in seen and "child map" not in seen, "a map's child reported by itself"
+        from_the_start = AgentState()
+        for event in history:
+            from_the_start.apply(event)
+        loaded = await log.fold(store, layout.agent_log(SWARM), AGENT_LOG)
+        assert loaded.checkpointed and loaded.state == from_the_start, "the checkpoint is unused, or wrong"
         for row in rows:
             assert all([found.matches async for found in replay(store, row["id"])]), f"{row['path']} does not replay"
 
