@@ -8,7 +8,7 @@ import sys
 import click
 
 import shoal
-from shoal.cli import cluster_commands, daemon_commands, history_commands, swarm_commands
+from shoal.cli import cluster_commands, daemon_commands, history_commands, model_commands, swarm_commands
 from shoal.cli.terminal import complain
 from shoal.runtime.errors import ShoalError, describe
 
@@ -21,7 +21,7 @@ def cli() -> None:
     """Run swarms of AI agents. Try `shoal demo`, which needs no key."""
 
 
-for module in (swarm_commands, history_commands, daemon_commands):
+for module in (swarm_commands, history_commands, model_commands, daemon_commands):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

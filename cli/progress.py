@@ -20,6 +20,7 @@ def summary(progress: Json) -> str:
     shown = ["done", "running", "queued"] + [name for name in ("waiting", "failed", "stopped") if counts[name]]
     agents = ", ".join(f"{counts[name]:,} {name}" for name in shown)
     line = f"{progress['path']}: {agents}; {usage['input_tokens'] + usage['output_tokens']:,} tokens"
+    line += f", ${usage['cost']:.2f}" if usage["cost"] else ""
     return f"{line}; {progress['trouble']}" if progress["trouble"] else line
 
 

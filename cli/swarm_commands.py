@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -25,12 +26,16 @@ name_option = click.option("--name", help="The swarm's name, and so its root age
 
 
 def limit_options(command: F) -> F:
-    for flag, about in (
-        ("--max-steps", "Steps for one assignment (500)."),
-        ("--max-depth", "Levels of children below the root (3)."),
-        ("--max-agents", "Agents in the whole swarm (2,000)."),
+    for flag, unit, about in (
+        ("--max-steps", "N", "Steps for one assignment (500)."),
+        ("--max-depth", "N", "Levels of children below the root (3)."),
+        ("--max-agents", "N", "Agents in the whole swarm (2,000)."),
+        ("--max-time", "DURATION", "Pause the swarm once it has worked this long."),
+        ("--max-turns", "N", "Pause the swarm after this many turns, of all agents."),
+        ("--max-cost", "USD", "Pause the swarm before it spends more."),
+        ("--max-tokens", "N", "Pause the swarm before it uses more."),
     ):
-        command = click.option(flag, metavar="N", help=about)(command)
+        command = click.option(flag, metavar=unit, help=about)(command)
     return command
 
 
@@ -54,7 +59,7 @@ def run(
     Ctrl+C stops the swarm. If this command is killed or its terminal closes, the swarm goes on.
     """
     client = open_client(**flags)
-    client.settings = settings.with_model(client.settings, client.caller["keys"])
+    client.settings = settings.with_model(client.settings, client.hosts, client.caller["keys"])
     prompt = checked_text(prompt, "prompt")
     return run_swarm(client, prompt, name, read_context(context, not no_stdin), detach, as_json)
 
@@ -81,11 +86,14 @@ def wait(agent: str, as_json: bool) -> int:
 @click.argument("agent")
 @click.argument("text")
 @click.option("--wait", "waits", is_flag=True, help="Print the result once the agent has settled.")
+@click.option("--model", metavar="PROVIDER/NAME", help="Go on with another model, keeping the history.")
 @json_option
-def send(agent: str, text: str, waits: bool, as_json: bool) -> int:
+def send(agent: str, text: str, waits: bool, model: str | None, as_json: bool) -> int:
     """Steer a working agent, or give a finished one its next assignment."""
-    client = open_client()
+    client = open_client(model=model)
     message = {"request": new_id(), "text": checked_text(text, "message"), "caller": client.caller}
+    if model:
+        message["settings"] = dataclasses.asdict(client.settings)
     receiver = client.request("POST", "agent/messages", message, agent=agent)
     if waits:
         return wait_for(client, receiver, as_json)
@@ -109,11 +117,18 @@ def stop(agent: str) -> None:
 
 @click.command()
 @click.argument("agent")
+def pause(agent: str) -> None:
+    """Hold an agent's whole swarm: calls and cells under way end, and no model call begins."""
+    open_client().request("POST", "agent/pause", agent=agent)
+
+
+@click.command()
+@click.argument("agent")
 @limit_options
 @detach_option
 @json_option
 def resume(agent: str, detach: bool, as_json: bool, **flags: object) -> int:
-    """Go on after a stop or a failure, or change a swarm's limits, and print the result."""
+    """Go on after a pause, a stop or a failure, or change a swarm's limits, and print the result."""
     client = open_client(**flags)
     limits = {name: getattr(client.settings, name) for name, value in flags.items() if value is not None}
     body = {"limits": limits, "caller": client.caller}

@@ -21,6 +21,7 @@ SWARM_ID = r"[0-9a-f]{10}"
 
 SwarmId = Annotated[str, Field(pattern=f"^{SWARM_ID}$")]
 Text = Annotated[str, Field(min_length=1, max_length=MAX_MESSAGE_CHARACTERS)]
+LimitName = Literal["max_agents", "max_depth", "max_steps", "max_tokens", "max_cost", "max_turns", "max_time"]
 Step = Annotated[int, Field(ge=0)]
 
 
@@ -51,11 +52,13 @@ class NewSwarm(Frozen):
 class Send(Frozen):
     request: str
     text: Text
+    settings: Settings | None = None
+    """To go on with their model."""
     caller: Caller
 
 
 class Resume(Frozen):
-    limits: dict[Literal["max_agents", "max_depth", "max_steps"], int] = {}
+    limits: dict[LimitName, int | float] = {}
     caller: Caller
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -16,10 +17,10 @@ from urllib.parse import quote, urlencode
 
 import shoal
 from shoal.cluster import launch
-from shoal.runtime import environment
+from shoal.runtime import environment, logins
 from shoal.runtime.errors import ShoalError, Unreachable, from_wire
 from shoal.runtime.home import Home
-from shoal.runtime.models.hosts import find_keys
+from shoal.runtime.models.hosts import available_hosts, keys_for
 from shoal.runtime.settings import Settings
 
 Json = dict[str, Any]
@@ -49,13 +50,20 @@ class Client:
         self.home = home
         self.settings = settings
         self.directory = directory
-        variables = environment.users_own(directory)
-        self.caller = {"keys": find_keys(variables, settings.base_url), "environment": variables}
+        self.environment = environment.users_own(directory)
+        self.hosts = available_hosts(self.environment, settings.base_url, settings.hosts)
         self.resumes = True
         """Whether to lend this command's credentials to swarms that are waiting for some."""
         self._notify = notify
         self._token = quote(os.environ.get("SHOAL_TOKEN", "").strip(), safe=string.punctuation, errors="replace")
         self._greeted = self._has_answered = False
+
+    @functools.cached_property
+    def caller(self) -> Json:
+        """This command's keys and environment. It runs the commands that `shoal login` stored, which may be slow."""
+        keys = keys_for(self.hosts, self.environment)
+        stored = {url: logins.key_of(login) for url, login in logins.read(self.home).items() if url not in keys}
+        return {"keys": stored | keys, "environment": self.environment}
 
     def connect(self) -> None:
         for _ in self._attempts():
@@ -69,7 +77,9 @@ class Client:
         if not self.settings.gateway:
             launch.ensure_daemon(self.home, self.settings)
         hello = {"version": shoal.__version__, "store": self.settings.store, "max_running": self.settings.max_running}
-        answer = self.request_once("POST", "hello", hello | {"caller": self.caller if self.resumes else None})
+        answer = self.request_once("POST", "hello", hello)
+        if answer["lacking"] and self.resumes:
+            answer = self.request_once("POST", "hello", hello | {"caller": self.caller})
         if answer["resumed"]:
             self._notify(f"resumed {', '.join(answer['resumed'])}")
         self._greeted = self._has_answered = True

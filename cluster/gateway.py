@@ -14,18 +14,17 @@ from typing import Any, TypeVar, get_args
 from aiohttp import web
 
 import shoal
-from shoal.cluster import bodies, middleware, streams
+from shoal.cluster import bodies, configuring, middleware, streams
 from shoal.cluster.orders import Orders
 from shoal.cluster.steward import Steward
 from shoal.cluster.workspace_routes import WorkspaceRoutes
 from shoal.runtime import environment
 from shoal.runtime.agent import branching
 from shoal.runtime.agent.history import OwnEvents
-from shoal.runtime.agent.prompt import TOOL_DESCRIPTION, base_prompt
-from shoal.runtime.contracts import Credentials, Limits, Profile, SwarmConfig, Task, WorkspaceSettings
+from shoal.runtime.agent.prompt import base_prompt
+from shoal.runtime.contracts import Credentials, Profile, SwarmConfig, Task
 from shoal.runtime.errors import Damaged, ShoalError, UsageError
 from shoal.runtime.home import Home
-from shoal.runtime.models.catalogue import resolve_model
 from shoal.runtime.packing import Kind, Packed
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
@@ -90,6 +89,8 @@ class Gateway:
                 web.delete("/v1/agent", self.remove),
                 web.post("/v1/agent/messages", self.send),
                 web.post("/v1/agent/stop", self.stop),
+                web.post("/v1/agent/pause", self.pause),
+                web.get("/v1/usage", self.usage),
                 web.post("/v1/agent/resume", self.resume),
                 web.post("/v1/agent/fork", self.fork),
                 web.post("/v1/agent/rewind", self.rewind),
@@ -121,7 +122,9 @@ class Gateway:
             taken = await self.steward.users.offer(credentials)
             for swarm in taken:
                 self.steward.remember(swarm, credentials)
-        return web.json_response({"resumed": [name for name in taken.values() if name]})
+        return web.json_response(
+            {"resumed": [name for name in taken.values() if name], "lacking": await self.steward.users.lacking()}
+        )
 
     async def status(self, request: web.Request) -> web.Response:
         nodes = await self.steward.roster.report()
@@ -160,27 +163,10 @@ class Gateway:
 
     async def found(self, request: web.Request) -> web.Response:
         body = await bodies.read(request, bodies.NewSwarm)
-        settings, blobs = body.settings, Blobs(self.store, body.id)
-        window = settings.context_window
-        model = await asyncio.to_thread(
-            resolve_model, settings.model or "", settings.base_url, body.caller.keys, window
-        )
-        config = SwarmConfig(
-            model=model.model_copy(update={"effort": settings.effort}),
-            compatible_url=settings.base_url,
-            window=window,
-            directory=body.directory,
-            system_prompt=await blobs.save_text(base_prompt() + body.instructions),
-            tool_description=TOOL_DESCRIPTION,
-            cell_timeout=settings.cell_timeout,
-            idle_unload=settings.idle_unload,
-            limits=Limits(max_agents=settings.max_agents, max_depth=settings.max_depth, max_steps=settings.max_steps),
-            workspaces=WorkspaceSettings(
-                include=settings.workspace_include,
-                max_bytes=settings.workspace_max,
-                setup=settings.workspace_setup,
-                packages=settings.packages,
-            ),
+        blobs, caller = Blobs(self.store, body.id), body.caller
+        system_prompt = await blobs.save_text(base_prompt() + body.instructions)
+        config = await asyncio.to_thread(
+            configuring.swarm_config, body.settings, caller.keys, caller.environment, body.directory, system_prompt
         )
         task = Task(
             prompt=await blobs.save_text(body.prompt), profile=Profile(context=body.context, workspace=body.workspace)
@@ -229,11 +215,17 @@ class Gateway:
         body = await bodies.read(request, bodies.Send)
         agent = await self._prepare_to_wake(request, body.caller)
         text = await Blobs(self.store, layout.swarm_of(agent["id"])).save_text(body.text)
-        assignment = await self._change(self.steward.users.tell(agent["id"], body.request, text))
+        model = None
+        if body.settings and body.settings.model:
+            choice = (body.settings.model, body.settings, body.caller.keys, body.caller.environment)
+            model = await asyncio.to_thread(configuring.chosen_model, *choice)
+        assignment = await self._change(self.steward.users.tell(agent["id"], body.request, text, model))
         return web.json_response(agent | {"assignment": assignment})
 
     async def resume(self, request: web.Request) -> web.Response:
         body = await bodies.read(request, bodies.Resume)
+        if "max_cost" in body.limits:
+            configuring.check_priced((await self._locate(request))["config"].model)
         agent = await self._prepare_to_wake(request, body.caller)
         assignment = await self._change(self.steward.users.resume(agent["id"], body.limits))
         return web.json_response(agent | {"assignment": assignment})
@@ -251,6 +243,14 @@ class Gateway:
         agent = await self._locate(request)
         stopped = await self._change(self.steward.users.stop(agent["id"]))
         return web.json_response({"id": agent["id"], "path": agent["path"], "stopped": stopped})
+
+    async def pause(self, request: web.Request) -> web.Response:
+        await self._change(self.steward.users.pause((await self._locate(request))["id"]))
+        return web.json_response({})
+
+    async def usage(self, request: web.Request) -> web.Response:
+        found = await self.steward.users.usage(request.query.get("agent"))
+        return web.json_response({by: {name: used.model_dump() for name, used in found[by].items()} for by in found})
 
     async def tree(self, request: web.Request) -> web.Response:
         agent = await self._locate(request)
@@ -276,7 +276,9 @@ class Gateway:
         return {"id": agent["id"], "path": agent["path"], "offset": offset}
 
     def _credentials(self, caller: bodies.Caller) -> Credentials:
-        return Credentials(caller.keys, environment.without_secrets(caller.environment, self.orders.store))
+        return Credentials(
+            caller.keys, environment.without_secrets(caller.environment, self.orders.store, caller.keys.values())
+        )
 
     def _renewed(self, agent: str, caller: bodies.Caller) -> Credentials:
         """A swarm keeps the environment that it began with, but takes newer keys, which may mend a wrong one."""

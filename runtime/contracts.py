@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from shoal.runtime.frozen import Frozen
-from shoal.runtime.models.types import ModelSpec, Usage
+from shoal.runtime.models.host_rows import Host
+from shoal.runtime.models.prices import Price
+from shoal.runtime.models.types import ModelSpec, RateHints, Usage
 from shoal.runtime.values import Value
 
 EPOCHS_PER_GENERATION = 2**32
@@ -22,6 +24,60 @@ class Limits(Frozen):
     max_agents: int = 2000
     max_depth: int = 3
     max_steps: int = 500
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_turns: int | None = None
+    max_time: float | None = None
+
+
+class RateSettings(Frozen):
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    max_concurrent: int | None = None
+
+
+class Spend(Frozen):
+    tokens: int = 0
+    cost: float = 0.0
+
+    def __add__(self, other: Spend) -> Spend:
+        return Spend(tokens=self.tokens + other.tokens, cost=self.cost + other.cost)
+
+    def __sub__(self, other: Spend) -> Spend:
+        return Spend(tokens=self.tokens - other.tokens, cost=self.cost - other.cost)
+
+
+@dataclass(frozen=True)
+class CallWish:
+    model: str
+    base_url: str
+    price: Price | None
+    input_tokens: int
+    """At most."""
+    likely_tokens: int
+    max_output: int
+    turn: int
+    prefix: str | None = None
+    interactive: bool = False
+
+
+@dataclass(frozen=True)
+class Permit:
+    max_output: int | None
+    """Set if a budget has been reserved for it."""
+    may_keep: bool
+    """Whether it serves for further calls, until it is recalled."""
+    recalls: int
+
+
+@dataclass(frozen=True)
+class CallOutcome:
+    usage: Usage | None = None
+    may_have_cost: bool = False
+    throttled: bool = False
+    retry_after: float | None = None
+    rate: RateHints = field(default_factory=RateHints)
+    quota: str | None = None
 
 
 class WorkspaceSettings(Frozen):
@@ -35,7 +91,11 @@ class SwarmConfig(Frozen):
     """Taken from the command that starts a swarm, and kept with it."""
 
     model: ModelSpec
-    compatible_url: str | None = None
+    child_model: ModelSpec | None = None
+    ask_model: ModelSpec | None = None
+    fallback_model: ModelSpec | None = None
+    hosts: dict[str, Host] = {}
+    """Those that the user added or changed."""
     window: int | None = None
     """The window that the user set, which holds for children on other models too."""
     directory: str
@@ -44,6 +104,7 @@ class SwarmConfig(Frozen):
     cell_timeout: float
     idle_unload: float
     limits: Limits = Limits()
+    rates: RateSettings = RateSettings()
     workspaces: WorkspaceSettings = WorkspaceSettings()
 
 
@@ -102,6 +163,8 @@ class Profile(Frozen):
     workspace: Workspace = Workspace()
     resources: dict[str, float] = {}
     labels: dict[str, str] = {}
+    max_tokens: int | None = None
+    max_cost: float | None = None
 
 
 class Branch(Frozen):
@@ -138,6 +201,8 @@ class Message(Frozen):
     """The number of the assignment that this opens."""
     owes: Schema | None = None
     result: Result | None = None
+    model: ModelSpec | None = None
+    """To go on with."""
     batch: str | None = None
     branch: Branch | None = None
 
@@ -203,6 +268,7 @@ class Lease:
     credentials: Credentials
     inbox: list[Message]
     log_segments: int
+    recalls: int
     kept: dict[str, Kept]
     latest_snapshot: str | None
     """Of the user's directory, to go on in if that is gone."""
@@ -215,6 +281,8 @@ class Orders:
     move: bool
     """Leave once the present step is over."""
     limits: Limits
+    recalls: int
+    """When this changes, the agent gives back the slots that it has kept."""
     repeat_pulse: bool
     """A new supervisor has not heard the last one."""
 
@@ -226,7 +294,8 @@ class Pulse:
     activity: Activity = "idle"
     consumed: int = 0
     """The last message that is safely in its own log."""
-    usage: Usage = field(default_factory=Usage)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By model."""
     model_seconds: float = 0.0
     """How long its last model call took."""
     kernel_pid: int | None = None
@@ -243,7 +312,7 @@ class Report(Frozen):
     error: str | None = None
     at_limit: bool = False
     jobs: bool = False
-    usage: Usage = Usage()
+    usage: dict[str, Usage] = {}
     log_segments: int = 0
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from shoal.runtime.models.hosts import KEY_VARIABLES
@@ -21,10 +21,11 @@ def store_variables(environment: Mapping[str, str], store: str) -> dict[str, str
     }
 
 
-def without_secrets(environment: Mapping[str, str], store: str) -> dict[str, str]:
+def without_secrets(environment: Mapping[str, str], store: str, other_keys: Collection[str]) -> dict[str, str]:
     """What a kernel gets: no provider key under any name, no store credential and no Ray token."""
     withheld = KEY_VARIABLES | _RAY_SECRETS | store_variables(environment, store).keys()
-    keys = [key for name in KEY_VARIABLES if len(key := environment.get(name, "").strip()) >= _SHORTEST_SECRET]
+    known = [*other_keys, *(environment.get(name, "").strip() for name in KEY_VARIABLES)]
+    keys = [key for key in known if len(key) >= _SHORTEST_SECRET]
     return {
         name: value
         for name, value in environment.items()

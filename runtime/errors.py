@@ -81,7 +81,8 @@ class Unreachable(ShoalError):
 
 def to_wire(error: Exception) -> dict[str, str]:
     if isinstance(error, ShoalError):
-        return {"type": type(error).__name__, "message": str(error)}
+        known = next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)
+        return {"type": known.__name__, "message": str(error)}
     return {"type": "ShoalError", "message": describe(error)}
 
 

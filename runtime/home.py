@@ -33,6 +33,10 @@ class Home:
         return self.path / "config.toml"
 
     @property
+    def logins(self) -> Path:
+        return self.path / "credentials.json"
+
+    @property
     def trusted(self) -> Path:
         return self.path / "trusted-projects"
 

@@ -23,7 +23,9 @@ from shoal.runtime.models import hosts
 from shoal.runtime.text import decode
 
 PROJECT_FILE = Path(".shoal", "config.toml")
-NEED_TRUST = frozenset({"base_url", "store", "gateway", "workspace_setup", "workspace_include", "packages"})
+NEED_TRUST = frozenset(
+    {"base_url", "hosts", "price", "store", "gateway", "workspace_setup", "workspace_include", "packages"}
+)
 _NOT_SETTINGS = frozenset({"home", "api_key", "token"})
 _MAX_FILE_BYTES = 2**20
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -34,7 +36,21 @@ _DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*"
 class Settings:
     model: str | None = None
     base_url: str | None = None
+    child_model: str | None = None
+    ask_model: str | None = None
+    fallback_model: str | None = None
+    hosts: dict[str, Any] = dataclasses.field(default_factory=dict)
     effort: str | None = None
+    price: tuple[float, ...] | None = None
+    fenced: bool | None = None
+    max_output: int | None = None
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    max_concurrent: int | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_turns: int | None = None
+    max_time: float | None = None
     context_window: int | None = None
     cell_timeout: float = 600.0
     idle_unload: float = 1800.0
@@ -113,6 +129,25 @@ def _patterns(value: object) -> tuple[str, ...]:
     return patterns
 
 
+def _tables(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("tables such as [hosts.NAME] in a settings file")
+    return value
+
+
+def _dollars(value: object) -> float:
+    if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", text := str(value).strip()) or not float(text.lstrip("$")):
+        raise ValueError("dollars, above zero, such as 2.50")
+    return float(text.lstrip("$"))
+
+
+def _price(value: object) -> tuple[float, ...]:
+    parts = value if isinstance(value, list) else str(value).split(",")
+    if not 2 <= len(parts) <= 4 or not all(re.fullmatch(r"\d+\.?\d*", str(part).strip()) for part in parts):
+        raise ValueError("dollars per million tokens of input, output and optionally cache reads and writes, as 3,15")
+    return tuple(map(float, parts))
+
+
 def _command(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("a shell command")
@@ -142,7 +177,21 @@ def _store(value: object) -> str:
 PARSERS: dict[str, Callable[[object], Any]] = {
     "model": _word,
     "base_url": _base_url,
+    "child_model": _word,
+    "ask_model": _word,
+    "fallback_model": _word,
+    "hosts": _tables,
     "effort": _word,
+    "price": _price,
+    "fenced": _switch,
+    "max_output": _whole(16),
+    "requests_per_minute": _whole(1),
+    "tokens_per_minute": _whole(1),
+    "max_concurrent": _whole(1),
+    "max_tokens": _whole(1),
+    "max_cost": _dollars,
+    "max_turns": _whole(1),
+    "max_time": _positive_duration,
     "context_window": _whole(2000),
     "cell_timeout": _positive_duration,
     "idle_unload": _positive_duration,
@@ -165,7 +214,7 @@ def load(home: Home, directory: Path, environment: Mapping[str, str], flags: Map
     values: dict[str, Any] = {}
     for where, name, value in _given(home, directory, environment, flags):
         try:
-            values[name] = PARSERS[name](value)
+            values[name] = values.get(name, {}) | _tables(value) if name == "hosts" else PARSERS[name](value)
         except ValueError as wanted:
             shown = "" if name == "base_url" else f", not {value!r:.60}"  # an address may hold a password
             raise UsageError(f"{where} must be {wanted}{shown}") from None
@@ -240,13 +289,13 @@ def trust(home: Home, project: Path) -> None:
             print(project.as_uri(), file=trusted)
 
 
-def with_model(settings: Settings, keys: Mapping[str, str]) -> Settings:
+def with_model(settings: Settings, known: Mapping[str, hosts.Host], keys: Mapping[str, str]) -> Settings:
     """Settings whose model is known to be callable, chosen by the keys at hand if none was named."""
-    model = settings.model or hosts.default_model(keys)
+    model = settings.model or hosts.default_model(keys, known)
     if model is None:
         raise UsageError(
-            "no model is set; set a provider's key such as OPENAI_API_KEY, or SHOAL_MODEL=compatible/NAME with "
-            "SHOAL_BASE_URL, or try `shoal demo`"
+            "no model is set; set a provider's key such as OPENAI_API_KEY, run `shoal login`, or set "
+            "SHOAL_MODEL=compatible/NAME with SHOAL_BASE_URL. `shoal demo` needs none"
         )
-    hosts.find_endpoint(model, settings.base_url, keys)
+    hosts.endpoint_for(model, known, keys)
     return dataclasses.replace(settings, model=model)

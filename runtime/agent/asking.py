@@ -11,7 +11,7 @@ from shoal.runtime.agent.batches import Batches
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.agent.thinker import Thinker
-from shoal.runtime.errors import Interrupted, ModelError
+from shoal.runtime.errors import Interrupted, LimitReached, ModelError
 from shoal.runtime.models.types import ModelSpec
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.swarm.rules import FAILURES_THAT_END_A_MAP, alike
@@ -19,7 +19,7 @@ from shoal.runtime.tasks import Tasks, cancel, each
 from shoal.runtime.text import counted
 
 MAX_CALLS_AT_ONCE = 64
-MOST_BYTES_PER_TOKEN = 6  # so that only a prompt that surely cannot fit is refused unsent
+MOST_BYTES_PER_TOKEN = 4.5  # few texts are looser than this
 
 
 @dataclass
@@ -102,7 +102,7 @@ class Asker:
                     f"{model.window:,} tokens; split it"
                 )
             reply = await self._thinker.ask("ask", model, prompt)
-        except ModelError as error:
+        except (ModelError, LimitReached) as error:
             run.errors[index] = str(error)
             first = [run.errors[n] for n in range(FAILURES_THAT_END_A_MAP) if n in run.errors]
             if len(first) == FAILURES_THAT_END_A_MAP and alike(first):
@@ -110,5 +110,7 @@ class Asker:
             return
         value = await self._blobs.save_text(reply.message.text)
         self._log.append(
-            events.Answered(batch=batch, index=index, value=value, truncated=reply.truncated, usage=reply.usage)
+            events.Answered(
+                batch=batch, index=index, value=value, truncated=reply.truncated, model=model.name, usage=reply.usage
+            )
         )

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from shoal.runtime.contracts import Branch, Schema
 from shoal.runtime.frozen import Frozen
-from shoal.runtime.models.types import Call, ModelSpec, Usage
+from shoal.runtime.models.types import Call, Image, ModelSpec, Usage
 from shoal.runtime.storage.log import Event
 from shoal.runtime.values import Value
 
@@ -47,6 +47,9 @@ class Received(Event):
     """Results that code had collected, and whose messages were therefore not shown."""
     assignment: int | None = None
     owes: Schema | None = None
+    model: ModelSpec | None = None
+    """To go on with."""
+    from_user: bool = False
     task: str | None = None
     """The words that opened the assignment, which outlive compaction. A resumed assignment keeps the old."""
 
@@ -59,6 +62,7 @@ class Requested(Event):
     digest: str
     model: ModelSpec | None = None
     prompt: Value | None = None
+    max_output: int | None = None
 
 
 class Replied(Event):
@@ -68,6 +72,7 @@ class Replied(Event):
     calls: tuple[Call, ...] = ()
     native: dict[str, Any] | None = None
     truncated: bool = False
+    model: str
     usage: Usage
 
 
@@ -80,6 +85,8 @@ class CellEnded(Event):
     kind: Literal["cell_ended"] = "cell_ended"
     call: str
     text: str
+    images: tuple[Image, ...] = ()
+    """The data of each is the key of a blob."""
 
 
 class Finished(Event):
@@ -130,6 +137,7 @@ class Answered(Event):
     index: int
     value: Value
     truncated: bool = False
+    model: str
     usage: Usage
 
 
@@ -152,7 +160,14 @@ class Compacted(Event):
     kind: Literal["compacted"] = "compacted"
     text: str
     dropped: int
+    model: str
     usage: Usage
+
+
+class ReasoningDropped(Event):
+    """The provider refused the signed reasoning so far, so it is no longer sent."""
+
+    kind: Literal["reasoning_dropped"] = "reasoning_dropped"
 
 
 class Branched(Event):
@@ -187,6 +202,7 @@ AgentEvent = Annotated[
     | BatchClosed
     | SnapshotTaken
     | Compacted
+    | ReasoningDropped
     | Branched,
     Field(discriminator="kind"),
 ]

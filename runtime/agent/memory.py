@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import base64
+
 from shoal.runtime.agent.events import Snapshot
-from shoal.runtime.agent.state import AgentState
+from shoal.runtime.agent.pieces import IMAGE_BYTES
+from shoal.runtime.agent.state import AgentState, is_signed, unsigned
 from shoal.runtime.contracts import Branch
 from shoal.runtime.frozen import Frozen
-from shoal.runtime.models.chat_request import Conversation
-from shoal.runtime.models.types import Entry, Request, ToolOutput, UserText
+from shoal.runtime.models.dialects import Conversation
+from shoal.runtime.models.types import Entry, ModelSpec, Request, ToolOutput, UserText
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.values import Value
@@ -28,6 +31,27 @@ class Memory(Frozen):
         return cls.model_validate_json((await blobs.load(branch.memory)).data)
 
 
+class Draft:
+    """A step's request, all but its output cap."""
+
+    def __init__(self, conversation: Conversation, entries: list[Entry], pictures: list[ToolOutput]) -> None:
+        self._conversation = conversation
+        self._entries = entries
+        self._uncapped = conversation.request(entries)
+        self.cache_key = self._uncapped.cache_key
+        self.size = len(self._uncapped.body)
+        images = [image for output in pictures for image in output.images] if conversation.model.sees_images else []
+        self.text_bytes = self.size + sum(IMAGE_BYTES - len(image.data) for image in images)
+        """How much of a window it takes, as text would."""
+
+    @property
+    def has_fresh_reasoning(self) -> bool:
+        return any(map(is_signed, self._entries))
+
+    def request(self, max_output: int | None) -> Request:
+        return self._uncapped if max_output is None else self._conversation.request(self._entries, max_output)
+
+
 class Recall:
     """Reads what a state only refers to. A live agent and `shoal replay` both build requests with it."""
 
@@ -37,6 +61,7 @@ class Recall:
         self._base: tuple[Branch, list[Entry]] | None = None
         self._summary: UserText | None = None
         self._conversation: Conversation | None = None
+        self._pictures: dict[ToolOutput, ToolOutput] = {}
 
     async def entries(self) -> list[Entry]:
         """The conversation since the summary."""
@@ -45,20 +70,32 @@ class Recall:
             return state.entries[:]
         if self._base is None or self._base[0] != state.base:
             self._base = (state.base, (await Memory.load(self._blobs, state.base)).entries)
-        return self._base[1][len(self._base[1]) - state.inherited :] + state.entries
+        inherited = self._base[1][len(self._base[1]) - state.inherited :]
+        return [*(map(unsigned, inherited) if state.base_is_unsigned else inherited), *state.entries]
 
-    async def request(self) -> Request:
+    async def draft(self, model: ModelSpec) -> Draft:
         state = self._state
-        if self._conversation is None:
+        if self._conversation is None or self._conversation.model != model:
             assert state.born is not None
             system = await self._blobs.load_text(state.born.system_prompt)
-            self._conversation = Conversation(state.born.model, system, state.born.tool_description)
-        entries = await self.entries()
+            self._conversation = Conversation(model, system, state.born.tool_description)
+        entries, pictures = await self.entries(), {}
+        for index, entry in enumerate(entries):
+            if entry.role == "tool" and entry.images:
+                entries[index] = pictures[entry] = self._pictures.get(entry) or await self._with_images(entry)
+        self._pictures = pictures
         if state.summary is not None:
             if self._summary is None or self._summary.text is not state.summary:
                 self._summary = UserText(text=state.summary)
             entries.insert(0, self._summary)
-        return self._conversation.request(entries)
+        return Draft(self._conversation, entries, list(pictures.values()))
+
+    async def _with_images(self, output: ToolOutput) -> ToolOutput:
+        loaded = [
+            image.model_copy(update={"data": base64.b64encode(await self._blobs.read(image.data)).decode()})
+            for image in output.images
+        ]
+        return output.model_copy(update={"images": tuple(loaded)})
 
     async def memory(self, instead_of_output: str) -> Memory:
         """The agent as it stands. Calls that have no output yet are given this one."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from pydantic import ConfigDict, PositiveFloat, ValidationError
+from pydantic import ConfigDict, PositiveFloat, PositiveInt, ValidationError
 
 from shoal.runtime.contracts import Lease, WorkspaceMode
 from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
-from shoal.runtime.models.catalogue import resolve_model
+from shoal.runtime.models.catalogue import Overrides, model_spec
+from shoal.runtime.models.hosts import available_hosts
 from shoal.runtime.models.types import ModelSpec
 
 
@@ -24,6 +25,8 @@ class Options(Frozen):
     resources: dict[str, PositiveFloat] = {}
     labels: dict[str, str] = {}
     fork: bool = False
+    max_tokens: PositiveInt | None = None
+    max_cost: PositiveFloat | None = None
     concurrency: int | None = None
     timeout: float | None = None
 
@@ -42,10 +45,21 @@ class Options(Frozen):
             raise UsageError(f"there is no option {name!r}; the options are schema, {', '.join(cls.model_fields)}")
         raise UsageError(f"{name}={problem['input']!r:.60} will not do: {problem['msg'].lower()}")
 
-    async def chosen_model(self, lease: Lease) -> ModelSpec:
-        own = lease.profile.model or lease.config.model
-        spec = own
-        if self.model and self.model != own.name:
-            config, keys = lease.config, lease.credentials.keys
-            spec = await asyncio.to_thread(resolve_model, self.model, config.compatible_url, keys, config.window)
+    async def chosen_model(self, lease: Lease, usual: ModelSpec) -> ModelSpec:
+        config, spec = lease.config, usual
+        if self.model:
+            known = (usual, config.model, config.child_model, config.ask_model, config.fallback_model)
+            needs_price = any((self.max_cost, config.limits.max_cost, lease.profile.max_cost))
+            spec = next(
+                (known for known in known if known and known.name == self.model), None
+            ) or await asyncio.to_thread(
+                model_spec,
+                self.model,
+                available_hosts({}) | config.hosts,
+                lease.credentials.keys,
+                Overrides(config.window),
+                need_price=needs_price,
+            )
+        if spec.price is None and (self.max_cost or config.limits.max_cost):
+            raise UsageError(f"{spec.name} has no known price, so it cannot be used under a limit on cost")
         return spec.model_copy(update={"effort": self.effort}) if self.effort else spec

@@ -71,6 +71,8 @@ class Reader:
                 assignment=opening[-1][0].opens if opening else None,
                 owes=opening[-1][0].owes if opening else None,
                 task=tasks[-1] if tasks else None,
+                model=next((message.model for message in reversed(messages) if message.model), None),
+                from_user=any(message.relation == "user" for message in messages),
             )
         )
         self._mailbox.discard_through(state.consumed)
@@ -126,6 +128,9 @@ class Reader:
         ]
         if lease.depth >= config.limits.max_depth:
             lines.append("You are at the depth limit, so you can use rlm.ask but cannot have children.")
+        own, swarms = lease.profile, config.limits
+        if any((own.max_tokens, own.max_cost, swarms.max_tokens, swarms.max_cost, swarms.max_turns, swarms.max_time)):
+            lines.append("You have a budget; `await rlm.usage()` shows what is left.")
         if lease.profile.context:
             lines.append(f"Your variable `context` holds {shape(await self._blobs.load(lease.profile.context))}.")
         return f"[{clip(' '.join(lines), 2000)}]"

@@ -9,7 +9,7 @@ from shoal.runtime.agent import events
 from shoal.runtime.agent.history import OwnEvents
 from shoal.runtime.agent.memory import Recall
 from shoal.runtime.agent.state import AgentState
-from shoal.runtime.models.chat_request import plain_request
+from shoal.runtime.models.dialects import plain_request
 from shoal.runtime.models.types import Request
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
@@ -31,11 +31,9 @@ async def replay(store: Store, agent: str) -> AsyncIterator[Replayed]:
     recall = Recall(state, blobs)
     async for _, event in OwnEvents(store, agent).since():
         if isinstance(event, events.Requested):
-            assert state.born is not None
+            model, cap = event.model or state.spec, event.max_output
             if event.prompt:
-                yield Replayed(
-                    event, plain_request(event.model or state.born.model, await blobs.load_text(event.prompt))
-                )
+                yield Replayed(event, plain_request(model, await blobs.load_text(event.prompt), cap))
             else:
-                yield Replayed(event, await recall.request())
+                yield Replayed(event, (await recall.draft(model)).request(cap))
         state.apply(event)

@@ -22,12 +22,15 @@ from shoal.runtime.agent.thinker import Thinker
 from shoal.runtime.agent.workbench import Workbench
 from shoal.runtime.contracts import Branch, Lease, MapOrder, Profile, Result, Schema, Task, WorkspaceMode
 from shoal.runtime.errors import Damaged, LimitReached, UsageError
+from shoal.runtime.models.types import Image
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.swarm.agent_desk import AgentDesk
 from shoal.runtime.tasks import Signal, each
 from shoal.runtime.text import MAX_MESSAGE_CHARACTERS, counted
 from shoal.runtime.values import Value
+
+MAX_IMAGES_PER_CELL = 4
 
 T = TypeVar("T")
 Wire = dict[str, Any]
@@ -70,13 +73,15 @@ class Services:
     async def _task(
         self, prompt: Packed, owes: Wire | None, options: Options, usual: WorkspaceMode, has_context: bool
     ) -> Task:
-        model = await options.chosen_model(self.lease)
+        model = await options.chosen_model(self.lease, self.lease.config.child_model or self.log.state.spec)
         profile = Profile(
             model=None if model == self.lease.config.model else model,
             context=self.lease.profile.context if options.fork else None,
             workspace=await self._paused_for(self.place.workspace_for(options.workspace or usual)),
             resources=options.resources,
             labels=options.labels,
+            max_tokens=options.max_tokens,
+            max_cost=options.max_cost,
         )
         if profile.workspace.mode != "shared":  # a path into this directory would lead it out of its own copy
             prompt = Packed(
@@ -152,8 +157,8 @@ class Services:
     async def on_family(self) -> Wire:
         return await self.supervisor.family(self.lease.ticket)
 
-    async def on_usage(self) -> dict[str, int]:
-        return await self.supervisor.usage(self.lease.ticket, self.log.state.usage)
+    async def on_usage(self) -> dict[str, float | None]:
+        return await self.supervisor.usage(self.lease.ticket, dict(self.log.state.usage))
 
     async def on_send(self, to: str, text: Packed, owes: Wire | None, urgent: bool) -> None:
         async with self._sending:
@@ -205,7 +210,8 @@ class Services:
     async def on_ask_all(self, key: str, prompts: list[Packed], options: Wire) -> Wire:
         chosen = Options.checked(options)
         texts = [prompt.data.decode() for prompt in prompts]
-        return await self.asker.ask_all(key, texts, await chosen.chosen_model(self.lease), chosen.concurrency)
+        model = await chosen.chosen_model(self.lease, self.lease.config.ask_model or self.log.state.spec)
+        return await self.asker.ask_all(key, texts, model, chosen.concurrency)
 
     # The agent itself
 
@@ -217,8 +223,16 @@ class Services:
         self.log.append(events.Finished(value=await self.blobs.save(value)))
         await self.log.flush()
 
+    async def on_image(self, media_type: str, data: Packed) -> str:
+        if len(self.workbench.images) >= MAX_IMAGES_PER_CELL:
+            return f"[image not shown: a cell can show {MAX_IMAGES_PER_CELL}]"
+        self.workbench.images.append(Image(media_type=media_type, data=await self.blobs.write(data.data)))
+        return f"[image {len(self.workbench.images)}]"
+
     async def on_compact(self) -> None:
-        await self.mailbox.wait_for("compaction", self.thinker.compact(keep_bytes=0), "call it again to finish it")
+        await self.mailbox.wait_for(
+            "compaction", self.thinker.compact(0, self.log.state.spec), "call it again to finish it"
+        )
 
     async def on_history_length(self) -> int:
         length = self.log.length

@@ -11,6 +11,7 @@ from pathlib import Path
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.asking import Asker
 from shoal.runtime.agent.batches import Batches
+from shoal.runtime.agent.caller import Caller
 from shoal.runtime.agent.history import Lineage
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.memory import Memory
@@ -23,7 +24,7 @@ from shoal.runtime.agent.turn import Turn
 from shoal.runtime.agent.workbench import Workbench
 from shoal.runtime.contracts import Activity, Lease, Pulse, Report
 from shoal.runtime.kernel.interface import Kernel
-from shoal.runtime.models.types import Model, Usage
+from shoal.runtime.models.types import Model
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
@@ -59,6 +60,8 @@ class Session:
         self._changed = Signal()
         self._mailbox = Mailbox(self._changed)
         self._tasks = Tasks(self._fail)
+        self._caller = Caller(lease.ticket, world.model, world.supervisor, self._tasks)
+        self._caller.recall(lease.recalls)
         self._serials = itertools.count(1)
         self._activity: Activity = "cell"
         self._activity_began = self._model_seconds = 0.0
@@ -88,6 +91,7 @@ class Session:
                 await self._workbench.discard_kernel()
                 await self._place.save(scratch_too=True)
                 await self._log.flush()
+                await self._caller.settled()
             return self._pulse()
         finally:
             if self._log:
@@ -143,8 +147,7 @@ class Session:
                     tool_description=config.tool_description,
                 )
             )
-        assert log.state.born is not None
-        thinker = Thinker(log, blobs, world.model, log.state.born.model, is_child=lease.depth > 0)
+        thinker = Thinker(lease, log, blobs, self._caller)
         batches = Batches(lease.ticket.agent, log)
         workbench = self._workbench = Workbench(
             lease, log, blobs, mailbox, self._place, world.new_kernel, self._tasks, world.clock
@@ -226,10 +229,11 @@ class Session:
             error=state.error.text if state.error else None,
             at_limit=bool(state.error and state.error.limit),
             jobs=bool(state.jobs) or any(note.wakes for note in state.notes.values()),
-            usage=state.usage,
+            usage=dict(state.usage),
         )
         text = await self._blobs.save_text(state.last_text) if state.last_text else None
         await log.flush()
+        await self._caller.settled()
         self._announce("idle")
         report = report.model_copy(update={"text": text, "log_segments": log.segments})
         return await self._world.supervisor.rest(self._lease.ticket, next(self._serials), self._pulse(), report)
@@ -237,10 +241,12 @@ class Session:
     async def _take_orders(self) -> None:
         while not self._leaving:
             orders = await self._world.supervisor.orders(
-                self._lease.ticket, self._mailbox.newest, self._limits, self._moving
+                self._lease.ticket, self._mailbox.newest, self._limits, self._moving, self._caller.recalls
             )
             self._leaving, self._moving, self._limits = self._leaving or orders.leave, orders.move, orders.limits
             self._mailbox.add(orders.messages)
+            if orders.recalls != self._caller.recalls:
+                self._caller.recall(orders.recalls)
             if orders.repeat_pulse:
                 self._last_pulse = None
 
@@ -259,7 +265,7 @@ class Session:
             activity=self._activity,
             model_seconds=self._model_seconds,
             consumed=self._safely_consumed,
-            usage=self._log.state.usage if self._log else Usage(),
+            usage=dict(self._log.state.usage) if self._log else {},
             kernel_pid=self._workbench.kernel_pid if self._workbench else None,
             trouble=self._store.trouble(),
         )

@@ -8,7 +8,7 @@ from typing import TypeVar
 from shoal.runtime.agent import events
 from shoal.runtime.agent.events import AgentEvent, Snapshot
 from shoal.runtime.contracts import Branch, Schema
-from shoal.runtime.models.types import AssistantText, Call, Entry, ToolOutput, Usage, UserText
+from shoal.runtime.models.types import AssistantText, Call, Entry, ModelSpec, ToolOutput, Usage, UserText
 from shoal.runtime.storage.log import Log, LogType
 from shoal.runtime.values import Value
 
@@ -35,6 +35,7 @@ class AgentState:
     summary: str | None = None
     base: Branch | None = None
     inherited: int = 0
+    base_is_unsigned: bool = False
     entries: list[Entry] = field(default_factory=list)
 
     consumed: int = 0
@@ -60,12 +61,20 @@ class AgentState:
     steps: int = 0
     cells: int = 0
     snapshot: Snapshot = field(default_factory=Snapshot)
-    usage: Usage = field(default_factory=Usage)
+    turns: int = 0
+    usage: dict[str, Usage] = field(default_factory=dict)
+    model: ModelSpec | None = None
+    answers_a_person: bool = False
+
+    @property
+    def spec(self) -> ModelSpec:
+        assert self.model is not None
+        return self.model
 
     def apply(self, event: AgentEvent) -> None:
         match event:
             case events.Born():
-                self.born = event
+                self.born, self.model = event, event.model
             case events.Received():
                 self._received(event)
             case events.Replied():
@@ -73,7 +82,7 @@ class AgentState:
             case events.CellStarted():
                 self.cell_is_running = True
             case events.CellEnded():
-                self.entries.append(ToolOutput(call=event.call, text=event.text))
+                self.entries.append(ToolOutput(call=event.call, text=event.text, images=event.images))
                 self.cells += self.cell_is_running
                 self.cell_is_running = False
                 del self.unanswered[0]
@@ -94,7 +103,7 @@ class AgentState:
             case events.BatchOpened():
                 _bounded(self.batches, OPEN_BATCHES_KEPT)[event.batch] = OpenBatch(event.key, event.text)
             case events.Answered():
-                self.usage += event.usage
+                self._count(event.model, event.usage)
                 if batch := self.batches.get(event.batch):
                     batch.answers[event.index] = event
             case events.BatchClosed():
@@ -104,14 +113,23 @@ class AgentState:
                 self.snapshot = event.changes.model_copy(update={"variables": kept | event.changes.variables})
             case events.Compacted():
                 self.summary = event.text
-                self.usage += event.usage
+                self._count(event.model, event.usage)
                 del self.entries[: max(0, event.dropped - self.inherited)]
                 self.inherited = max(0, self.inherited - event.dropped)
+                self._unsign()
+            case events.ReasoningDropped():
+                self._unsign()
             case events.Branched():
                 self._branched(event)
 
+    def _count(self, model: str, usage: Usage) -> None:
+        self.usage[model] = self.usage[model] + usage if model in self.usage else usage
+
+    def _unsign(self) -> None:
+        self.entries, self.base_is_unsigned = [unsigned(entry) for entry in self.entries], True
+
     def _received(self, event: events.Received) -> None:
-        self.consumed = event.through
+        self.consumed, self.model = event.through, event.model or self.model
         for key in event.notes:
             del self.notes[key]
         for key in event.hidden:
@@ -122,15 +140,19 @@ class AgentState:
             self.task, self.finished, self.last_text = event.task, None, None
         if event.text:
             self.entries.append(UserText(text=event.text))
+            self.turns += not self.in_turn
+            self.answers_a_person = event.from_user or (self.in_turn and self.answers_a_person)
             self.in_turn, self.finishing, self.error = True, False, None
 
     def _replied(self, event: events.Replied) -> None:
         self.steps = event.step
         self.assignment_steps += 1
-        self.usage += event.usage
+        self._count(event.model, event.usage)
         has_text = bool(event.text.strip())
         if has_text or event.calls:  # providers refuse an empty message
-            self.entries.append(AssistantText(text=event.text, calls=event.calls, native=event.native))
+            self.entries.append(
+                AssistantText(text=event.text, calls=event.calls, native=event.native, model=event.model)
+            )
         if has_text and not event.calls and not event.truncated:
             self.last_text = event.text
         self.unanswered = list(event.calls)
@@ -141,9 +163,17 @@ class AgentState:
         self.summary, self.base, self.inherited, self.entries = event.summary, event.branch, event.entries, []
         self.task, self.snapshot, self.cells = event.task, event.snapshot, event.cells
         self.in_turn, self.finishing, self.error = False, False, None
-        self.notes, self.batches, self.jobs = {}, {}, {}
+        self.notes, self.batches, self.jobs, self.base_is_unsigned = {}, {}, {}, False
         if not event.rewound:
             self.origin, self.steps = event.branch, event.branch.step
+
+
+def is_signed(entry: Entry) -> bool:
+    return isinstance(entry, AssistantText) and entry.native is not None and not entry.prefix_changed
+
+
+def unsigned(entry: Entry) -> Entry:
+    return entry.model_copy(update={"prefix_changed": True}) if is_signed(entry) else entry
 
 
 def _bounded(items: dict[str, T], limit: int) -> dict[str, T]:

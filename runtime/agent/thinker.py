@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import Literal
 
-from shoal.runtime.agent import events, wording
-from shoal.runtime.agent.memory import Recall
+from shoal.runtime.agent import events, pieces, wording
+from shoal.runtime.agent.caller import Caller, Unavailable
+from shoal.runtime.agent.memory import Draft, Recall
 from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.contracts import CallWish, Lease
 from shoal.runtime.errors import ContextOverflow, ModelError
-from shoal.runtime.models.chat_request import plain_request
-from shoal.runtime.models.types import BYTES_PER_TOKEN, AssistantText, Entry, Model, ModelSpec, Reply, ToolOutput
+from shoal.runtime.models.dialects import plain_request
+from shoal.runtime.models.failures import ReasoningRejected
+from shoal.runtime.models.types import BYTES_PER_TOKEN, ModelSpec, Reply, Request
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.text import clip
+from shoal.runtime.values import Value
 
 # Shares of the window.
 COMPACT_AT = 0.8
@@ -22,51 +27,116 @@ SUMMARY = 0.1
 MAX_SUMMARY_CHARACTERS = 24_000
 MAX_OVERFLOWS = 8
 LEAST_PIECE_CHARACTERS = 2000
+HIDDEN_TOKENS = 600
+"""What a provider may add to a request's own text, such as its instructions for tools."""
+
+Purpose = Literal["step", "ask", "summary"]
 
 
 class Thinker:
-    def __init__(self, log: AgentLog, blobs: Blobs, model: Model, spec: ModelSpec, is_child: bool) -> None:
+    def __init__(self, lease: Lease, log: AgentLog, blobs: Blobs, caller: Caller) -> None:
         self.recall = Recall(log.state, blobs)
+        self._lease = lease
         self._log = log
         self._blobs = blobs
-        self._model = model
-        self._spec = spec
-        self._is_child = is_child
+        self._caller = caller
         self._bytes_per_token = float(BYTES_PER_TOKEN)
         self._overflowed_at = float("inf")
+        self._last_step: tuple[object, int, int] = (None, 0, 0)
+        """What its conversation began with, its bytes, and its tokens with the reply's."""
         self._compacting = asyncio.Lock()
 
-    @property
-    def window_bytes(self) -> int:
+    def _window_bytes(self, spec: ModelSpec) -> int:
         """The stated window, or less if the provider has shown that to be too hopeful."""
-        return int(min(self._spec.window * self._bytes_per_token, self._overflowed_at))
+        return int(min(spec.window * self._bytes_per_token, self._overflowed_at))
 
     async def next_step(self) -> None:
         """Log the model's next reply. Raises ModelError."""
-        for overflows in range(MAX_OVERFLOWS + 1):
-            request = await self.recall.request()
-            if len(request.body) > COMPACT_AT * self.window_bytes:
-                await self.compact(KEPT_WHOLE * self.window_bytes)
-                before, request = len(request.body), await self.recall.request()
-                if len(request.body) >= before and (overflows or before > self.window_bytes):
+        spec, fallback = self._log.state.spec, self._lease.config.fallback_model
+        try:
+            await self._step(spec, has_fallback=fallback is not None and fallback.name != spec.name)
+        except Unavailable:
+            if fallback is None or fallback.name == spec.name:
+                raise
+            await self._step(fallback, has_fallback=False)
+
+    async def _step(self, spec: ModelSpec, has_fallback: bool) -> None:
+        overflows = 0
+        while overflows <= MAX_OVERFLOWS:
+            draft = await self.recall.draft(spec)
+            if draft.text_bytes > COMPACT_AT * self._window_bytes(spec):
+                await self.compact(KEPT_WHOLE * self._window_bytes(spec), spec, has_fallback)
+                before, draft = draft.text_bytes, await self.recall.draft(spec)
+                if draft.text_bytes >= before and (overflows or before > self._window_bytes(spec)):
                     break
-            self._log.append(events.Requested(purpose="step", digest=request.digest))
             try:
-                reply = await self._model.complete(request, patient=self._is_child or self._log.state.steps > 0)
+                reply = await self._call("step", spec, draft.request, self._step_wish(spec, draft), None, has_fallback)
             except ContextOverflow:
-                self._overflowed_at = 0.9 * len(request.body)
-                continue
-            if reply.usage.input_tokens:  # bounded, as some servers count only what they did not cut off
-                self._bytes_per_token = min(max(len(request.body) / reply.usage.input_tokens, 1.5), 5)
-            self._record(reply)
-            return
+                overflows, self._overflowed_at = overflows + 1, 0.9 * draft.text_bytes
+            except ReasoningRejected:
+                if not draft.has_fresh_reasoning:
+                    raise
+                self._log.append(events.ReasoningDropped())
+            else:
+                self._record(spec, draft, reply)
+                return
         raise ModelError(
-            f"the conversation does not fit the window of {self._spec.name}, and summarising cannot shrink it further; "
+            f"the conversation does not fit the window of {spec.name}, and summarising cannot shrink it further; "
             "use a model with a larger window, or correct SHOAL_CONTEXT_WINDOW"
         )
 
-    def _record(self, reply: Reply) -> None:
+    def _step_wish(self, spec: ModelSpec, draft: Draft) -> CallWish:
+        # No token is shorter than a byte. What the provider has counted already need not be guessed at.
+        beginning, size, tokens = self._last_step
+        most = tokens + draft.size - size if beginning == self._beginning(spec) else draft.size
+        prefix = draft.cache_key if spec.quirks.cache != "automatic" else None
+        return self._wish(spec, most, draft.text_bytes, prefix, self._log.state.answers_a_person)
+
+    def _beginning(self, spec: ModelSpec) -> object:
+        return spec.name, self._log.state.summary, self._log.state.base
+
+    def _wish(self, spec: ModelSpec, most_tokens: int, size: int, prefix: str | None, interactive: bool) -> CallWish:
+        return CallWish(
+            model=spec.name,
+            base_url=spec.base_url,
+            price=spec.price,
+            input_tokens=most_tokens + HIDDEN_TOKENS,
+            likely_tokens=int(size / self._bytes_per_token),
+            max_output=spec.max_output,
+            turn=self._log.state.turns,
+            prefix=prefix,
+            interactive=interactive,
+        )
+
+    async def _call(
+        self,
+        purpose: Purpose,
+        spec: ModelSpec,
+        build: Callable[[int | None], Request],
+        wish: CallWish,
+        prompt: Value | None,
+        has_fallback: bool,
+    ) -> Reply:
+        state, logged = self._log.state, set()
+
+        def log_and_build(cap: int | None) -> Request:
+            request = build(cap)
+            if request.digest not in logged:
+                logged.add(request.digest)
+                other = None if spec == state.spec else spec
+                self._log.append(
+                    events.Requested(purpose=purpose, digest=request.digest, model=other, prompt=prompt, max_output=cap)
+                )
+            return request
+
+        is_proven = spec.base_url == self._lease.config.model.base_url and (self._lease.depth > 0 or state.steps > 0)
+        return await self._caller.call(wish, log_and_build, patient=is_proven, has_fallback=has_fallback)
+
+    def _record(self, spec: ModelSpec, draft: Draft, reply: Reply) -> None:
         said, step = reply.message, self._log.state.steps + 1
+        if reply.usage.input_tokens:  # bounded, as some servers count only what they did not cut off
+            self._bytes_per_token = min(max(draft.text_bytes / reply.usage.input_tokens, 1.5), 5)
+            self._last_step = (self._beginning(spec), draft.size, reply.usage.tokens)
         self._log.append(
             events.Replied(
                 step=step,
@@ -74,32 +144,31 @@ class Thinker:
                 calls=said.calls,
                 native=said.native,
                 truncated=reply.truncated,
+                model=spec.name,
                 usage=reply.usage,
             )
         )
         if reply.truncated and not said.calls:
             self._log.append(events.Noted(key="truncated", text=wording.TRUNCATED, wakes=True))
 
-    async def ask(self, purpose: Literal["ask", "summary"], spec: ModelSpec, prompt: str) -> Reply:
+    async def ask(self, purpose: Purpose, spec: ModelSpec, prompt: str, has_fallback: bool = False) -> Reply:
         """One call with no tool and no history. The caller logs the reply."""
-        request = plain_request(spec, prompt)
-        stored = await self._blobs.save_text(prompt)
-        other = None if spec == self._spec else spec
-        self._log.append(events.Requested(purpose=purpose, digest=request.digest, model=other, prompt=stored))
-        return await self._model.complete(request, patient=spec.base_url == self._spec.base_url)
+        stored, size = await self._blobs.save_text(prompt), len(prompt.encode())
+        wish = self._wish(spec, size, size, None, interactive=False)
+        return await self._call(purpose, spec, lambda cap: plain_request(spec, prompt, cap), wish, stored, has_fallback)
 
-    async def compact(self, keep_bytes: float) -> None:
+    async def compact(self, keep_bytes: float, spec: ModelSpec, has_fallback: bool = False) -> None:
         """Summarise all but the newest entries, a piece at a time. Each piece is logged, so a crash repeats none."""
         async with self._compacting:
             entries = await self.recall.entries()
-            old = entries[: _cut(entries, keep_bytes, keep_last_reply=bool(self._log.state.unanswered))]
-            if sum(len(_transcribed(entry)) for entry in old) < LEAST_PIECE_CHARACTERS and keep_bytes:
+            old = entries[: pieces.cut(entries, keep_bytes, keep_last_reply=bool(self._log.state.unanswered))]
+            if sum(len(pieces.transcribed(entry)) for entry in old) < LEAST_PIECE_CHARACTERS and keep_bytes:
                 return  # a summary would be no shorter
-            limit = int(PIECE * self.window_bytes)
+            limit = int(PIECE * self._window_bytes(spec))
             while old:
-                count, text = _piece(old, limit)
+                count, text = pieces.first_piece(old, limit)
                 try:
-                    await self._summarise(count, text)
+                    await self._summarise(spec, count, text, has_fallback)
                 except ContextOverflow:
                     limit = min(limit, len(text)) // 2
                     if limit < LEAST_PIECE_CHARACTERS:
@@ -108,45 +177,13 @@ class Thinker:
                 else:
                     del old[:count]
 
-    async def _summarise(self, count: int, transcript: str) -> None:
+    async def _summarise(self, spec: ModelSpec, count: int, transcript: str, has_fallback: bool) -> None:
         state = self._log.state
-        size = min(int(SUMMARY * self.window_bytes), MAX_SUMMARY_CHARACTERS)
-        reply = await self.ask("summary", self._spec, wording.summary_request(state.summary, transcript, size))
+        size = min(int(SUMMARY * self._window_bytes(spec)), MAX_SUMMARY_CHARACTERS)
+        reply = await self.ask("summary", spec, wording.summary_request(state.summary, transcript, size), has_fallback)
         summary = reply.message.text.strip()
         if not summary:
-            raise ModelError(f"{self._spec.name} gave an empty summary of the conversation, so it was left as it is")
+            raise ModelError(f"{spec.name} gave an empty summary of the conversation, so it was left as it is")
         text = wording.summary(clip(state.task, size), clip(summary, size))
-        self._log.append(events.Compacted(text=text, dropped=count, usage=reply.usage))
+        self._log.append(events.Compacted(text=text, dropped=count, model=spec.name, usage=reply.usage))
         await self._log.flush()
-
-
-def _transcribed(entry: Entry) -> str:
-    if isinstance(entry, AssistantText):
-        return "\n".join([f"## Agent\n{entry.text}", *(f"```python\n{call.code}\n```" for call in entry.calls)])
-    return f"## {'Output' if isinstance(entry, ToolOutput) else 'Message'}\n{entry.text}"
-
-
-def _cut(entries: list[Entry], keep_bytes: float, keep_last_reply: bool) -> int:
-    """Where the entries that stay whole begin. A call is never parted from its output."""
-    cut, size = len(entries), 0
-    for index in reversed(range(len(entries))):
-        size += len(_transcribed(entries[index]).encode()) + 100  # and what the wire format adds
-        if size > keep_bytes and not (keep_last_reply and cut == len(entries)):
-            break
-        if not isinstance(entries[index], ToolOutput):
-            cut = index
-    return cut
-
-
-def _piece(entries: list[Entry], limit: int) -> tuple[int, str]:
-    """As many whole exchanges as fit, and their transcript. One that is too large alone loses its middle."""
-    texts: list[str] = []
-    count = size = 0
-    for index, entry in enumerate(entries):
-        texts.append(_transcribed(entry))
-        size += len(texts[-1].encode())
-        if size > limit and count:
-            break
-        if index + 1 == len(entries) or not isinstance(entries[index + 1], ToolOutput):
-            count = index + 1
-    return count, clip("\n\n".join(texts[:count]), limit)

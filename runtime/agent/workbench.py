@@ -13,7 +13,7 @@ from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.contracts import Lease
 from shoal.runtime.errors import KernelError
 from shoal.runtime.kernel.interface import BadVariable, CellResult, Handler, Kernel, Seed
-from shoal.runtime.models.types import BYTES_PER_TOKEN, Call, ModelSpec
+from shoal.runtime.models.types import BYTES_PER_TOKEN, Call, Image, ModelSpec
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.tasks import Clock, Tasks, cancel
 from shoal.runtime.text import spell_duration
@@ -57,6 +57,8 @@ class Workbench:
         self._background: list[asyncio.Task[None]] = []
         self._cell: asyncio.Task[CellResult] | None = None
         self._preface = ""
+        self.images: list[Image] = []
+        """Those that the running cell has displayed."""
 
     @property
     def kernel_pid(self) -> int | None:
@@ -126,7 +128,8 @@ class Workbench:
             self._snapshots.cell_ended()
 
     def _log_output(self, text: str) -> None:
-        self._log.append(events.CellEnded(call=self._log.state.unanswered[0].id, text=text))
+        self._log.append(events.CellEnded(call=self._log.state.unanswered[0].id, text=text, images=tuple(self.images)))
+        self.images = []
 
     def _what_comes_back(self, running_cell: bool = False) -> str:
         return wording.new_kernel(self._log.state, self._clock(), running_cell)
@@ -158,7 +161,6 @@ class Workbench:
     async def _seed(self, left_out: dict[str, str]) -> Seed:
         lease, state = self._lease, self._log.state
         snapshot = state.snapshot
-        assert state.born is not None
 
         async def read_variable(name: str) -> bytes:
             return (await self._blobs.load(snapshot.variables[name].pickle)).data
@@ -166,7 +168,7 @@ class Workbench:
         return Seed(
             path=lease.path,
             ground=await self._place.prepare(),
-            output_limit=output_limit(state.born.model),
+            output_limit=output_limit(state.spec),
             context=await self._blobs.load(lease.profile.context) if lease.profile.context else None,
             variables=[name for name in snapshot.variables if name not in left_out],
             read_variable=read_variable,

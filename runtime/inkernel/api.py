@@ -53,7 +53,8 @@ class Rlm:
 
         It sees only `prompt`, and has `context` as a variable. If your code does not collect its result,
         that comes as a message that wakes you. The handle has .id, .name, .path, .model and .workspace.
-        Options: model; effort; fork=True, which also gives it your history and variables;
+        Options: model; effort; max_tokens and max_cost (dollars), for it and its descendants, within
+        your own; fork=True, which also gives it your history and variables;
         workspace="shared" (your own directory), "snapshot" (a read-only copy) or "worktree" (a private
         copy to edit); and for a copy, resources={"GPU": 1} and labels={...}, which choose its machine.
         """
@@ -164,9 +165,9 @@ class Rlm:
         }
 
     @must_await
-    async def usage(self) -> dict[str, int]:
-        """The whole swarm's calls and tokens so far, and how many agents and levels of depth are left."""
-        usage: dict[str, int] = await BRIDGE.call("usage")
+    async def usage(self) -> dict[str, Any]:
+        """The swarm's calls, tokens and cost so far, and what you have left of each limit (None if it has none)."""
+        usage: dict[str, Any] = await BRIDGE.call("usage")
         return usage
 
     @must_await

@@ -24,7 +24,7 @@ from jupyter_client.session import Session
 from traitlets.config import Config
 from zmq.eventloop.zmqstream import ZMQStream
 
-from shoal.runtime.inkernel import api, awaiting, guard, manual
+from shoal.runtime.inkernel import api, awaiting, guard, images, manual
 from shoal.runtime.inkernel.bridge import BRIDGE
 from shoal.runtime.inkernel.kernel import AgentKernel, ignore_interrupts, open_output
 from shoal.runtime.inkernel.schemas import Shape
@@ -52,12 +52,14 @@ def prepare(node_folder: str) -> AgentKernel:
     config.HistoryManager.enabled = False
     config.InteractiveShell.colors = "nocolor"
     config.InteractiveShell.separate_in = ""
-    config.DisplayFormatter.active_types = ["text/plain"]
+    config.DisplayFormatter.active_types = ["text/plain", *images.MEDIA_TYPES]
     profile = os.path.join(node_folder, "ipython")  # so that the user's own is neither read nor written
     os.makedirs(profile, exist_ok=True)
     shell = AgentShell.instance(
         config=config, ipython_dir=profile, profile_dir=ProfileDir(location=profile), compiler_class=CellCompiler
     )
+    formatters: Any = shell.display_formatter
+    formatters.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", images.figure_as_png)
     shell.ast_transformers.append(awaiting.ForgiveAwait())
     shell.push({"rlm": api.rlm}, interactive=False)
     vars(builtins).update({"rlm": api.rlm, "help": manual.show_help, awaiting.HELPER_NAME: awaiting.await_if_needed})
@@ -114,7 +116,7 @@ def main(spec: dict[str, Any], bridge: socket.socket, cell_ended: int) -> None:
     requests = zmq.Context().socket(zmq.ROUTER)
     requests.bind(f"ipc://{connection['ip']}-{connection['shell_port']}")
     assert kernel.session is not None
-    kernel.session.key = connection["key"].encode()
+    kernel.session.key, kernel.session.pid = connection["key"].encode(), os.getpid()  # it is mute in any other process
     kernel.shell_stream, kernel.cell_ended = ZMQStream(requests), cell_ended
     kernel.start()
 

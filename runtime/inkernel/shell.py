@@ -20,6 +20,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
 from traitlets import Type
 
+from shoal.runtime.inkernel import images
 from shoal.runtime.inkernel.jobs import run_in_foreground, shell_program
 
 FRAMES_SHOWN = 12
@@ -32,10 +33,15 @@ class PlainDisplayHook(DisplayHook):
         pass
 
     def write_format_data(self, format_dict: dict[str, Any], md_dict: Any = None) -> None:
-        print(format_dict.get("text/plain", ""))
+        images.show(format_dict)
 
     def update_user_ns(self, result: Any) -> None:
         self.shell.user_ns["_"] = result  # type: ignore[union-attr]  # Out would keep every value alive
+
+
+class PlainPublisher(DisplayPublisher):
+    def publish(self, data: Any, *args: Any, **kwargs: Any) -> None:
+        images.show(data)
 
 
 class CellCompiler(CachingCompiler):
@@ -49,7 +55,7 @@ class CellCompiler(CachingCompiler):
 
 class AgentShell(InteractiveShell):
     displayhook_class = Type(PlainDisplayHook)
-    display_pub_class = Type(DisplayPublisher)
+    display_pub_class = Type(PlainPublisher)
 
     def enable_gui(self, gui: Any = None) -> None:
         pass

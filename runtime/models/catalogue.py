@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shoal.runtime.errors import UsageError
 from shoal.runtime.models import families, published
-from shoal.runtime.models.hosts import COMPATIBLE, HOSTS, Host, available_hosts, endpoint_for
+from shoal.runtime.models.hosts import COMPATIBLE, HOSTS, Host, endpoint_for
 from shoal.runtime.models.prices import FREE, Price
 from shoal.runtime.models.published import KnownModel
 from shoal.runtime.models.quirks import Quirks
@@ -73,7 +73,3 @@ def known_models(host_name: str, hosts: Mapping[str, Host] | None = None) -> lis
         raise UsageError(f"there is no provider {host_name!r}; the providers are {', '.join(rows)}")
     catalogue = rows[host_name].catalogue
     return published.models_of(catalogue) if catalogue else []
-
-
-def resolve_model(name: str, compatible_url: str | None, keys: Mapping[str, str], window: int | None) -> ModelSpec:
-    return model_spec(name, available_hosts({}, compatible_url), keys, Overrides(window=window))

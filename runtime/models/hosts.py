@@ -24,8 +24,6 @@ __all__ = [
     "check_key",
     "default_model",
     "endpoint_for",
-    "find_endpoint",
-    "find_keys",
     "key_variables",
     "keys_for",
 ]
@@ -89,7 +87,7 @@ def endpoint_for(name: str, hosts: Mapping[str, Host], keys: Mapping[str, str]) 
     host = _host_of(name, hosts)
     if host.base_url not in keys:
         if host.key_variable and not host.key_optional:
-            raise UsageError(f"{name} needs a key; set {host.key_variable}")
+            raise UsageError(f"{name} needs a key; set {host.key_variable}, or run `shoal login`")
         return host.base_url, None
     check_key(keys[host.base_url], host.key_variable)
     return host.base_url, host.key_variable
@@ -112,11 +110,3 @@ def _host_of(name: str, hosts: Mapping[str, Host]) -> Host:
     if found := _PLACEHOLDER.search(HOSTS[provider].base_url):
         raise UsageError(f"{name} needs its server's address; set {found[1]} to a name such as {_EXAMPLES[found[1]]}")
     raise UsageError(f"{name} needs its server's address; set SHOAL_BASE_URL, as in http://localhost:8000/v1")
-
-
-def find_keys(environment: Mapping[str, str], compatible_url: str | None) -> dict[str, str]:
-    return keys_for(available_hosts(environment, compatible_url), environment)
-
-
-def find_endpoint(name: str, compatible_url: str | None, keys: Mapping[str, str]) -> tuple[str, str | None]:
-    return endpoint_for(name, available_hosts({}, compatible_url), keys)

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import json
-import random
 from collections.abc import Callable, Mapping
 
 import httpx
 
-from shoal.runtime.errors import ModelError
 from shoal.runtime.models import connections
 from shoal.runtime.models.dialects import DIALECTS
 from shoal.runtime.models.failures import (
     CallFailed,
-    ContextOverflow,
-    NoConnection,
     Throttled,
     Transient,
     classify,
@@ -28,11 +24,6 @@ from shoal.runtime.models.types import RateHints, Reply, Request
 
 MAX_REPLY_SECONDS = 3600
 MAX_IDLE_CONNECTIONS = 1024
-FIRST_PAUSE_SECONDS = 0.5
-LONGEST_PAUSE_SECONDS = 30.0
-LONGEST_RETRY_AFTER_SECONDS = 300.0
-ATTEMPTS_AT_FIRST_CONTACT = 3
-ATTEMPTS: dict[type[Transient], int] = {Transient: 6, NoConnection: 25, Throttled: 60}
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
@@ -45,25 +36,6 @@ class HttpModel:
         self._environment = environment
         # One connection to a transport: httpx's own pool slows with the square of its size.
         self._idle: dict[str, list[httpx.AsyncHTTPTransport]] = {}
-
-    async def complete(self, request: Request, *, patient: bool) -> Reply:
-        attempts = 0
-        while True:
-            attempts += 1
-            try:
-                return await self.attempt(request)
-            except Transient as failure:
-                hasty = isinstance(failure, NoConnection) and not patient
-                if attempts >= (ATTEMPTS_AT_FIRST_CONTACT if hasty else ATTEMPTS[type(failure)]):
-                    fix = "" if isinstance(failure, NoConnection) else f" ({attempts} times in a row); try again later"
-                    raise ModelError(f"{failure}{fix}") from None
-                backoff = min(FIRST_PAUSE_SECONDS * 2 ** (attempts - 1), LONGEST_PAUSE_SECONDS)
-                asked = min(failure.retry_after or 0, LONGEST_RETRY_AFTER_SECONDS)
-                await asyncio.sleep(max(asked * random.uniform(1, 1.5), backoff * random.uniform(0.5, 1)))
-            except ContextOverflow:
-                raise
-            except CallFailed as failure:  # only the classes in errors.py keep their type between processes
-                raise ModelError(str(failure)) from None
 
     async def attempt(self, request: Request, on_first_byte: Callable[[], None] | None = None) -> Reply:
         """One try. Raises CallFailed, worded for the user.

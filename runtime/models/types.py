@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
@@ -141,5 +142,13 @@ class Request:
 
 
 class Model(Protocol):
-    async def complete(self, request: Request, *, patient: bool) -> Reply:
-        """One whole reply, or ModelError. A server that never answered gets little patience."""
+    async def attempt(self, request: Request) -> Reply:
+        """One try at a whole reply. Raises CallFailed."""
+
+
+def total(by_model: Mapping[str, Usage]) -> Usage:
+    return Usage(**{name: sum(getattr(usage, name) for usage in by_model.values()) for name in Usage.model_fields})
+
+
+def calls_in(by_model: Mapping[str, Usage]) -> int:
+    return sum(usage.calls for usage in by_model.values())

@@ -7,12 +7,15 @@ import dataclasses
 from typing import Any
 
 from shoal.runtime.contracts import (
+    CallOutcome,
+    CallWish,
     Card,
     Kept,
     Limits,
     MapOrder,
     MapProgress,
     Orders,
+    Permit,
     Pulse,
     Report,
     Result,
@@ -22,11 +25,13 @@ from shoal.runtime.contracts import (
     Workspace,
 )
 from shoal.runtime.errors import Fenced, UsageError
-from shoal.runtime.models.types import Usage
-from shoal.runtime.swarm import events, family, views
+from shoal.runtime.models.types import Usage, total
+from shoal.runtime.swarm import budget, events, family, views
+from shoal.runtime.swarm.admission import Admission
 from shoal.runtime.swarm.placement import Placement
 from shoal.runtime.swarm.scheduler import Scheduler
 from shoal.runtime.swarm.state import Member
+from shoal.runtime.tasks import Clock
 from shoal.runtime.values import Value
 
 POLL_SECONDS = 20.0
@@ -36,7 +41,9 @@ READ_MAIL_KEPT = 100
 
 
 class AgentDesk:
-    def __init__(self, scheduler: Scheduler, collecting: asyncio.Lock) -> None:
+    def __init__(self, scheduler: Scheduler, admission: Admission, collecting: asyncio.Lock, clock: Clock) -> None:
+        self._admission = admission
+        self._clock = clock
         self._scheduler = scheduler
         self._collecting = collecting
 
@@ -50,7 +57,7 @@ class AgentDesk:
     async def check_in(self) -> None:
         """Tells a worker that there still is a supervisor."""
 
-    async def orders(self, ticket: Ticket, after: int, limits: Limits, moving: bool) -> Orders:
+    async def orders(self, ticket: Ticket, after: int, limits: Limits, moving: bool, recalls: int) -> Orders:
         """Wait for mail beyond `after`, for other limits than these, or for word to unload."""
         placement = self._caller(ticket)
         swarm, member = placement.swarm, placement.member
@@ -60,7 +67,7 @@ class AgentDesk:
             return (
                 has_mail
                 or placement.leaving
-                or placement.moving != moving
+                or (placement.moving, placement.recalls) != (moving, recalls)
                 or placement.just_adopted
                 or swarm.state.settings.limits != limits
             )
@@ -72,6 +79,7 @@ class AgentDesk:
             placement.leaving,
             placement.moving,
             swarm.state.settings.limits,
+            placement.recalls,
             placement.just_adopted,
         )
         placement.just_adopted = False
@@ -107,6 +115,12 @@ class AgentDesk:
         leaving = placement.leaving
         await swarm.log.flush()
         return leaving
+
+    async def admit(self, ticket: Ticket, serial: int, wish: CallWish) -> Permit | None:
+        return await self._admission.admit(self._caller(ticket), serial, wish)
+
+    async def settle(self, ticket: Ticket, serial: int, outcome: CallOutcome) -> None:
+        self._admission.settle(self._caller(ticket), serial, outcome)
 
     async def spawn(self, ticket: Ticket, child: str, name: str | None, task: Task) -> Card:
         caller = self._caller(ticket)
@@ -211,17 +225,15 @@ class AgentDesk:
             "children": [card.model_dump() for card in self._cards_under(caller, me.id)],
         }
 
-    async def usage(self, ticket: Ticket, own: Usage) -> dict[str, int]:
+    async def usage(self, ticket: Ticket, own: dict[str, Usage]) -> dict[str, float | None]:
         caller = self._caller(ticket)
         caller.pulse = dataclasses.replace(caller.pulse, usage=own)
         state = caller.swarm.state
         _, usage, _ = views.tally(state, state.root, self._scheduler.placed)
-        limits = state.settings.limits
         return {
-            **usage.model_dump(),
+            **total(usage).model_dump(),
             "agents": len(state.members),
-            "agents_left": max(0, limits.max_agents - len(state.members)),
-            "depth_left": max(0, limits.max_depth - caller.member.depth),
+            **budget.left(state, caller.member, self._clock()),
         }
 
     def _card(self, caller: Placement, member: Member) -> Card:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shoal.runtime.contracts import Kept, Limits, Message, Profile, Report, Result, SwarmConfig
+from shoal.runtime.contracts import Kept, Limits, Message, Profile, Report, Result, Spend, SwarmConfig
 from shoal.runtime.models.types import Usage
 from shoal.runtime.storage.log import Event
 
@@ -97,7 +97,32 @@ class Spent(Event):
 
     kind: Literal["spent"] = "spent"
     agent: str
-    usage: Usage
+    usage: dict[str, Usage]
+
+
+class Reserved(Event):
+    """The most that a call can cost. It counts as spent until the call is accounted for, if it ever is."""
+
+    kind: Literal["reserved"] = "reserved"
+    agent: str
+    epoch: int
+    serial: int
+    spend: Spend
+    turn: int
+
+
+class Accounted(Event):
+    kind: Literal["accounted"] = "accounted"
+    agent: str
+    serial: int
+    spend: Spend
+
+
+class Paused(Event):
+    """With no reason, the pause is over."""
+
+    kind: Literal["paused"] = "paused"
+    reason: str | None = None
 
 
 class FolderSaved(Event):
@@ -128,6 +153,9 @@ SwarmEvent = Annotated[
     | Removed
     | Crashed
     | Spent
+    | Reserved
+    | Accounted
+    | Paused
     | FolderSaved
     | Relimited,
     Field(discriminator="kind"),

@@ -29,6 +29,8 @@ class Placement:
     """Its calls that are waiting for children."""
     leaving: bool = False
     moving: bool = False
+    recalls: int = 0
+    settled_calls: dict[int, None] = field(default_factory=dict)
     in_touch: bool = False
     just_adopted: bool = False
     pulse: Pulse = field(default_factory=Pulse)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from shoal.runtime.contracts import (
     USER,
     Branch,
+    CallOutcome,
     Kept,
     Limits,
     MapOrder,
@@ -20,10 +21,12 @@ from shoal.runtime.contracts import (
     Report,
     Result,
     Schema,
+    Spend,
     SwarmConfig,
     Task,
 )
 from shoal.runtime.errors import LimitReached, UsageError
+from shoal.runtime.models.types import ModelSpec, Usage, calls_in
 from shoal.runtime.swarm import events, family
 from shoal.runtime.swarm.events import SwarmEvent
 from shoal.runtime.swarm.state import Batch, Member, SwarmState
@@ -136,12 +139,12 @@ class Rules:
             events.Posted(agent=receiver.id, message=self._admit(receiver, message), sender=sender.id, serial=serial)
         )
 
-    def tell(self, receiver: Member, request: str, text: Value) -> int:
+    def tell(self, receiver: Member, request: str, text: Value, model: ModelSpec | None = None) -> int:
         """Post the user's message, and return the assignment that it opens or steers."""
         if request not in self._state.user_requests:
             if receiver.removed:
                 raise UsageError(f"{receiver.path} was removed by its parent; `shoal clone` gives a copy to talk to")
-            message = Message(kind="text", sender=USER, relation="user", text=text, urgent=True)
+            message = Message(kind="text", sender=USER, relation="user", text=text, urgent=True, model=model)
             self._emit(events.Posted(agent=receiver.id, message=self._admit(receiver, message), request=request))
         return self._state.user_requests[request]
 
@@ -283,6 +286,23 @@ class Rules:
     def keep(self, member: Member, name: str, kept: Kept) -> None:
         if name not in member.kept or kept.serial > member.kept[name].serial:
             self._emit(events.FolderSaved(agent=member.id, name=name, kept=kept))
+
+    def pause(self, reason: str | None) -> None:
+        """None ends a pause. The first reason stands."""
+        if bool(reason) != bool(self._state.pause):
+            self._emit(events.Paused(reason=reason))
+
+    def reserve(self, member: Member, epoch: int, serial: int, spend: Spend, turn: int) -> None:
+        self._emit(events.Reserved(agent=member.id, epoch=epoch, serial=serial, spend=spend, turn=turn))
+
+    def settle(self, member: Member, serial: int, outcome: CallOutcome) -> None:
+        unknown = member.reserved[serial] if outcome.may_have_cost else Spend()
+        spend = Spend(tokens=outcome.usage.tokens, cost=outcome.usage.cost) if outcome.usage else unknown
+        self._emit(events.Accounted(agent=member.id, serial=serial, spend=spend))
+
+    def note_usage(self, member: Member, usage: dict[str, Usage]) -> None:
+        if calls_in(usage) > calls_in(member.usage):
+            self._emit(events.Spent(agent=member.id, usage=usage))
 
     def relimit(self, limits: Limits) -> None:
         if limits != self._state.settings.limits:

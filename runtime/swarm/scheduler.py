@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable
 
 from shoal.runtime.contracts import EPOCHS_PER_GENERATION, Kept, Lease, Pulse, Ticket
 from shoal.runtime.errors import Fenced, Superseded, Unreachable, describe
-from shoal.runtime.swarm import events
 from shoal.runtime.swarm.fleet import Fleet, Worker
 from shoal.runtime.swarm.placement import Placement, Site
 from shoal.runtime.swarm.pool import Pool
@@ -35,9 +34,11 @@ class Scheduler:
         self.placed: dict[str, Placement] = {}
         self.sites = Sites()
         self.admitting = True
+        self.on_unload: Callable[[Placement], None] = lambda _: None
         self._fleet = fleet
         self._tasks = tasks
         self._release = release
+        self._first_recall = generation * EPOCHS_PER_GENERATION  # so that a new supervisor recalls every slot
         self._epochs = itertools.count(generation * EPOCHS_PER_GENERATION)
         self.queue = Queue()
         self._pool = Pool(fleet, tasks, self.stir)
@@ -237,6 +238,7 @@ class Scheduler:
         run: Callable[[Placement], Awaitable[Pulse]],
     ) -> Placement:
         placement = self.placed[member.id] = Placement(ticket, swarm, member, worker, site, self._loop.time())
+        placement.recalls = self._first_recall
         swarm.users += 1
         self.sites.arrived(placement)
         site.file(placement)
@@ -257,6 +259,7 @@ class Scheduler:
             credentials=swarm.credentials,
             inbox=list(member.inbox),
             log_segments=member.log_segments,
+            recalls=placement.recalls,
             kept=self._kept_for(swarm, member),
             latest_snapshot=swarm.state.latest_snapshot,
         )
@@ -273,8 +276,7 @@ class Scheduler:
         swarm, member, site = placement.swarm, placement.member, placement.site
         try:
             last = await run(placement)
-            if last.usage.calls > member.usage.calls:
-                swarm.log.append(events.Spent(agent=member.id, usage=last.usage))
+            swarm.decide(lambda rules: rules.note_usage(member, last.usage))
             self._pool.give_back(site, placement.worker)
         except (Unreachable, Fenced) as error:
             if swarm.log.failure or isinstance(error, Superseded):
@@ -295,6 +297,7 @@ class Scheduler:
             self._set_timer(placement, None, self.dismiss)
             del self.placed[member.id]
             self.sites.left(placement)
+            self.on_unload(placement)
             site.wanting.pop(placement, None)
             site.file(placement)
         if member.busy:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shoal.runtime.contracts import Kept, Message, Profile, Report, Result, Schema, SwarmConfig
+from shoal.runtime.contracts import Kept, Message, Profile, Report, Result, Schema, Spend, SwarmConfig
 from shoal.runtime.models.types import Usage
 from shoal.runtime.storage.log import LogType
 from shoal.runtime.swarm import events
 from shoal.runtime.swarm.events import SwarmEvent
 
+NOTHING = Spend()
 RESULTS_KEPT = 16
 USER_REQUESTS_KEPT = 256
 CRASH_MEMORY_SECONDS = 600
@@ -50,7 +51,14 @@ class Member:
     held: bool = False
     removed: bool = False
     crashes: list[float] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By model, as its own log has it."""
+    spent: Spend = NOTHING
+    """What counts against limits: that, with calls in flight and calls that were cut off."""
+    subtree_spent: Spend = NOTHING
+    reserved: dict[int, Spend] = field(default_factory=dict)
+    reserved_epoch: int = 0
+    turns: int = 0
     kept: dict[str, Kept] = field(default_factory=dict)
 
     @property
@@ -93,6 +101,10 @@ class SwarmState:
     user_requests: dict[str, int] = field(default_factory=dict)
     """The assignment that each recent message from the user opened or steered."""
     active_at: float = 0.0
+    pause: str | None = None
+    turns: int = 0
+    worked: float = 0.0
+    """Seconds that it was neither settled nor paused, up to `active_at`."""
     latest_snapshot: str | None = None
 
     def __post_init__(self) -> None:
@@ -122,6 +134,16 @@ class SwarmState:
         for child in self.children(member.id).values():
             yield from self.subtree(child)
 
+    def lineage(self, member: Member) -> Iterator[Member]:
+        """An agent, then each above it."""
+        yield member
+        while member.parent:
+            yield (member := self.members[member.parent])
+
+    def seconds_worked(self, now: float) -> float:
+        is_working = bool(self.members) and not self.pause and not self.is_settled(self.root)
+        return self.worked + max(0, now - self.active_at) * is_working
+
     def at_path(self, path: str) -> Member | None:
         found = None
         for name in path.split("/"):
@@ -134,7 +156,7 @@ class SwarmState:
         return not member.busy and member.id not in self._unsettled_children
 
     def apply(self, event: SwarmEvent) -> None:
-        self.active_at = event.at
+        self.worked, self.active_at = self.seconds_worked(event.at), event.at
         match event:
             case events.Founded():
                 self.config = event.config
@@ -170,7 +192,14 @@ class SwarmState:
             case events.FolderSaved():
                 self.members[event.agent].kept[event.name] = event.kept
             case events.Spent():
-                self.members[event.agent].usage = event.usage
+                self._used(self.members[event.agent], event.usage)
+            case events.Reserved():
+                self._reserved(self.members[event.agent], event)
+            case events.Accounted():
+                member = self.members[event.agent]
+                self._charge(member, event.spend - member.reserved.pop(event.serial))
+            case events.Paused():
+                self.pause = event.reason
 
     def _spawned(self, event: events.Spawned) -> None:
         parent = self.members[event.parent] if event.parent else None
@@ -209,11 +238,32 @@ class SwarmState:
         self._touch(member)
 
     def _rested(self, member: Member, report: Report) -> None:
-        member.report, member.finished, member.usage = report, report.consumed, report.usage
+        member.report, member.finished = report, report.consumed
+        self._used(member, report.usage)
         member.jobs = report.jobs and not member.held
         member.inbox = [message for message in member.inbox if message.seq > report.consumed]
         member.crashes = []
         self._touch(member)
+
+    def _reserved(self, member: Member, event: events.Reserved) -> None:
+        if event.epoch != member.reserved_epoch:
+            member.reserved, member.reserved_epoch = {}, event.epoch
+        member.reserved[event.serial] = event.spend
+        self.turns += max(0, event.turn - member.turns)
+        member.turns = max(member.turns, event.turn)
+        self._charge(member, event.spend)
+
+    def _used(self, member: Member, usage: dict[str, Usage]) -> None:
+        """Calls that were made under no limit count too, against one that is set later."""
+        member.usage = usage
+        tokens, cost = sum(used.tokens for used in usage.values()), sum(used.cost for used in usage.values())
+        if tokens > member.spent.tokens:
+            self._charge(member, Spend(tokens=tokens - member.spent.tokens, cost=max(0, cost - member.spent.cost)))
+
+    def _charge(self, member: Member, spend: Spend) -> None:
+        member.spent += spend
+        for above in self.lineage(member):
+            above.subtree_spent += spend
 
     def _settled(self, result: Result) -> None:
         member = self.members[result.agent]

@@ -13,14 +13,17 @@ from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold
 from shoal.runtime.storage.patient import PatientStore
 from shoal.runtime.swarm import registry, salvage
+from shoal.runtime.swarm.admission import Admission
 from shoal.runtime.swarm.agent_desk import AgentDesk
 from shoal.runtime.swarm.cleanup import Cleaner
 from shoal.runtime.swarm.directory import Directory
 from shoal.runtime.swarm.fleet import Fleet
 from shoal.runtime.swarm.registry import REGISTRY_LOG, Entry, Registry, RegistryEvent
 from shoal.runtime.swarm.scheduler import Scheduler
+from shoal.runtime.swarm.swarm import Swarm
 from shoal.runtime.swarm.user_desk import UserDesk
 from shoal.runtime.tasks import Clock, Tasks, each
+from shoal.runtime.text import spell_duration
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +39,11 @@ class Supervisor:
         self._tasks = Tasks(self._end)
         self._scheduler = Scheduler(fleet, log.epoch, self._tasks, lambda swarm: self._directory.release(swarm))
         self._directory: Directory = Directory(store, log, clock, self._tasks, self._scheduler.review)
-        self.users = UserDesk(store, self._directory, self._scheduler)
+        self._clock = clock
+        self._admission = Admission(self._scheduler)
+        self.users = UserDesk(store, self._directory, self._scheduler, self._admission)
         self.cleaner = Cleaner(store, self._directory, self.users, clock)
-        self.agents = AgentDesk(self._scheduler, self.cleaner.collecting)
+        self.agents = AgentDesk(self._scheduler, self._admission, self.cleaner.collecting, clock)
 
     @classmethod
     async def start(cls, raw_store: Store, fleet: Fleet, clock: Clock, mandate: Mandate) -> Supervisor:
@@ -89,6 +94,18 @@ class Supervisor:
             for swarm in self._directory.awake.values():
                 if swarm.log.failure:
                     raise swarm.log.failure
+                if swarm.state.config:
+                    self._mind_the_time(swarm)
+
+    def _mind_the_time(self, swarm: Swarm) -> None:
+        state, now = swarm.state, self._clock()
+        most = state.settings.limits.max_time
+        if most and not state.pause and not state.is_settled(state.root) and state.seconds_worked(now) >= most:
+            fix = "go on with `shoal resume` and a higher limit"
+            self._admission.pause(swarm, f"it reached its limit of {spell_duration(most)} (--max-time); {fix}")
+        if state.pause and now - state.active_at > state.settings.idle_unload:
+            for placement in [placement for placement in self._scheduler.placed.values() if placement.swarm is swarm]:
+                self._scheduler.dismiss(placement)
 
     def _end(self, error: BaseException) -> None:
         if not self._ended.done():

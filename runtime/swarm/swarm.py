@@ -29,14 +29,18 @@ class Swarm:
         self._signals: dict[str, Signal] = {}
 
     @property
+    def lacks_credentials(self) -> bool:
+        return self.credentials is None or not accepts(self.state, self.credentials)
+
+    @property
     def paused(self) -> str | None:
         """Why none of its agents may be loaded."""
-        if self.credentials is not None and accepts(self.state, self.credentials):
-            return None
+        if not self.lacks_credentials:
+            return self.state.pause
         model = self.state.settings.model
         if model.key_source is None:
             return "it needs its user's environment again; run any shoal command"
-        also = " and SHOAL_BASE_URL" if model.base_url == self.state.settings.compatible_url else ""
+        also = " and SHOAL_BASE_URL" if model.name.startswith("compatible/") else ""
         return f"it needs the key for {model.base_url} again; run any shoal command with {model.key_source}{also} set"
 
     def decide(self, decision: Callable[[Rules], T]) -> T:

@@ -9,10 +9,12 @@ from typing import Any
 
 from shoal.runtime.contracts import Branch, Credentials, Progress, SwarmConfig, Task
 from shoal.runtime.errors import Damaged, NewerFormat, ShoalError, UsageError
+from shoal.runtime.models.types import ModelSpec, Usage, total
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.patient import PatientStore
 from shoal.runtime.swarm import views
+from shoal.runtime.swarm.admission import Admission
 from shoal.runtime.swarm.directory import Directory
 from shoal.runtime.swarm.placement import Placement
 from shoal.runtime.swarm.registry import Entry
@@ -27,7 +29,8 @@ LISTING_SECONDS = 10.0
 
 
 class UserDesk:
-    def __init__(self, store: PatientStore, directory: Directory, scheduler: Scheduler) -> None:
+    def __init__(self, store: PatientStore, directory: Directory, scheduler: Scheduler, admission: Admission) -> None:
+        self._admission = admission
         self._store = store
         self._directory = directory
         self._scheduler = scheduler
@@ -45,10 +48,10 @@ class UserDesk:
             await swarm.commit(lambda rules: rules.found(swarm_id, entry.name, config, task))
         return entry.name
 
-    async def tell(self, reference: str, request: str, text: Value) -> int:
+    async def tell(self, reference: str, request: str, text: Value, model: ModelSpec | None = None) -> int:
         async with self._directory.open(self._directory.entry(reference)) as swarm:
             member = Directory.member(swarm.state, reference)
-            return await swarm.commit(lambda rules: rules.tell(member, request, text))
+            return await swarm.commit(lambda rules: rules.tell(member, request, text, model))
 
     async def rewind(self, reference: str, request: str, branch: Branch) -> None:
         async with self._directory.open(self._directory.entry(reference)) as swarm:
@@ -64,15 +67,23 @@ class UserDesk:
             await self._unload([member.id for member in swarm.state.subtree(top) if member.held])
             return ended
 
-    async def resume(self, reference: str, limits: Mapping[Any, int]) -> int:
+    async def resume(self, reference: str, limits: Mapping[Any, float]) -> int:
         """Returns the agent's present assignment."""
         async with self._directory.open(self._directory.entry(reference)) as swarm:
             top = Directory.member(swarm.state, reference)
             swarm.decide(lambda rules: rules.relimit(swarm.state.settings.limits.model_copy(update=limits)))
+            for placement in [placement for placement in self._scheduler.placed.values() if placement.swarm is swarm]:
+                swarm.decide(lambda rules, p=placement: rules.note_usage(p.member, p.pulse.usage))  # type: ignore[misc]
+            swarm.decide(lambda rules: rules.pause(None))
+            self._admission.recall(swarm)  # slots that were given under the old limits
+            self._scheduler.stir()
             await swarm.commit(lambda rules: rules.resume(top))
-            for agent in self._scheduler.placed:
-                swarm.notify(agent)  # of the limits
             return top.assignment
+
+    async def pause(self, reference: str) -> None:
+        async with self._directory.open(self._directory.entry(reference)) as swarm:
+            self._admission.pause(swarm, "the user paused it; go on with `shoal resume`")
+            await swarm.log.flush()
 
     async def unload(self, reference: str) -> None:
         """Put a settled swarm to sleep, so that it can be removed."""
@@ -110,10 +121,19 @@ class UserDesk:
         """
         taken: dict[str, str | None] = {}
         for swarm in self._directory.awake.values():
-            if swarm.state.config and swarm.paused and accepts(swarm.state, credentials):
+            if swarm.state.config and swarm.lacks_credentials and accepts(swarm.state, credentials):
                 self._grant(swarm.id, credentials)
-                taken[swarm.id] = None if swarm.state.is_settled(swarm.state.root) else swarm.state.root.name
+                taken[swarm.id] = (
+                    None if swarm.paused or swarm.state.is_settled(swarm.state.root) else swarm.state.root.name
+                )
         return taken
+
+    async def lacking(self) -> list[str]:
+        """The endpoints whose keys are being waited for."""
+        swarms = self._directory.awake.values()
+        return [
+            swarm.state.settings.model.base_url for swarm in swarms if swarm.state.config and swarm.lacks_credentials
+        ]
 
     async def grant(self, swarm_id: str, credentials: Credentials) -> None:
         self._grant(swarm_id, credentials)
@@ -124,7 +144,7 @@ class UserDesk:
             changed = swarm.credentials is not None and swarm.credentials.keys != credentials.keys
             swarm.credentials = credentials
             for placement in self._scheduler.placed.values() if changed else ():
-                if placement.swarm is swarm and not placement.member.busy:
+                if placement.swarm is swarm and (swarm.state.pause or not placement.member.busy):
                     self._scheduler.dismiss(placement)  # it would go on with the old key
             self._scheduler.stir()
 
@@ -159,13 +179,13 @@ class UserDesk:
             return self._progress(state, member, assignment, None)
         swarm.users += 1
         try:
-            await swarm.until(member.id, lambda: state.is_settled(member), timeout)
+            await swarm.until(member.id, lambda: state.is_settled(member) or state.pause, timeout)
             progress = self._progress(state, member, assignment, swarm.paused)
-            if progress.settled:
+            if progress.settled or progress.paused:
                 try:
                     await asyncio.wait_for(swarm.log.flush(), max(timeout, 1))
                 except TimeoutError:
-                    return progress.model_copy(update={"settled": False, "result": None})
+                    return progress.model_copy(update={"settled": False, "result": None, "paused": None})
             return progress
         finally:
             self._directory.release(swarm)
@@ -179,12 +199,27 @@ class UserDesk:
             path=member.path,
             assignment=wanted,
             agents=counts,
-            usage=usage,
+            usage=total(usage),
             trouble=trouble or self._store.trouble(),
             paused=None if settled else paused,
             settled=settled,
             result=member.results.get(wanted) if settled else None,
         )
+
+    async def usage(self, reference: str | None) -> dict[str, dict[str, Usage]]:
+        """Of each swarm, or of an agent and each of its children, with their descendants; and of each model."""
+        known, placed = self._directory.log.state, self._scheduler.placed
+        subtrees: dict[str, Usage] = {}
+        models: dict[str, Usage] = {}
+        for entry in [self._directory.entry(reference)] if reference else list(known.by_name.values()):
+            if (state := await self._directory.view(entry)).config:
+                top = Directory.member(state, reference or entry.id)
+                for member in [top, *(state.children(top.id).values() if reference else ())]:
+                    by_model = views.tally(state, member, placed)[1]
+                    subtrees[member.path] = total(by_model)
+                    for model, used in by_model.items() if member is top else ():
+                        models[model] = models.get(model, Usage()) + used
+        return {"agents": subtrees, "models": models}
 
     async def rows(self) -> bytes:
         """Every agent, as JSON: ten thousand dicts are slow to pass between processes."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from shoal.runtime.contracts import Card
-from shoal.runtime.models.types import Usage
+from shoal.runtime.models.types import Usage, calls_in, total
 from shoal.runtime.swarm.placement import Placement
 from shoal.runtime.swarm.state import Member, SwarmState
 
@@ -70,15 +70,18 @@ def card(state: SwarmState, member: Member, placement: Placement | None) -> Card
     )
 
 
-def tally(state: SwarmState, top: Member, placed: Mapping[str, Placement]) -> tuple[dict[str, int], Usage, str | None]:
-    """For an agent and its descendants: how many have each status, their usage, and any trouble with the store."""
+def tally(
+    state: SwarmState, top: Member, placed: Mapping[str, Placement]
+) -> tuple[dict[str, int], dict[str, Usage], str | None]:
+    """For an agent and its descendants: how many have each status, usage by model, and any trouble with the store."""
     counts: Counter[str] = Counter(dict.fromkeys(STATUSES, 0))
-    usages, trouble = [], None
+    usages: dict[str, dict[str, Usage]] = defaultdict(dict)
+    trouble = None
     for member in state.subtree(top):
         placement = placed.get(member.id)
         counts[status(member, placement)] += 1
-        live = placement and placement.pulse.usage.calls > member.usage.calls
-        usages.append(placement.pulse.usage if placement and live else member.usage)
+        is_newer = placement and calls_in(placement.pulse.usage) > calls_in(member.usage)
+        for model, usage in (placement.pulse.usage if placement and is_newer else member.usage).items():
+            usages[model][member.id] = usage
         trouble = trouble or (placement.pulse.trouble if placement else None)
-    total = Usage(**{name: sum(getattr(usage, name) for usage in usages) for name in Usage.model_fields})
-    return dict(counts), total, trouble
+    return dict(counts), {model: total(by_agent) for model, by_agent in usages.items()}, trouble

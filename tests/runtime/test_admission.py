@@ -24,14 +24,14 @@ class Trial:
         self.world = World(0, self.model, lambda: SimulatedKernel(lambda kernel, _: self.finish(kernel, cell)), **node)
 
     def model(self, lease):
-        async def complete(request, **options):
+        async def attempt(request):
             self.thinking += 1
             self.most_thinking = max(self.most_thinking, self.thinking)
             await asyncio.sleep(1)
             self.thinking -= 1
             return Reply(AssistantText(text="", calls=(Call(id="1", code=""),)), Usage())
 
-        return SimpleNamespace(complete=complete)
+        return SimpleNamespace(attempt=attempt)
 
     async def finish(self, kernel, cell):
         await kernel.finish(await cell(kernel))

@@ -137,8 +137,8 @@ def test_a_kernels_environment_has_no_secret_under_any_name():
         "AWS_SECRET_ACCESS_KEY": "s",
         "PATH": "p",
     }
-    assert environment.without_secrets(given, "s3://bucket") == {"PATH": "p"}
-    assert "AWS_SECRET_ACCESS_KEY" in environment.without_secrets(given, "file:///store")
+    assert environment.without_secrets(given, "s3://bucket", ()) == {"PATH": "p"}
+    assert "AWS_SECRET_ACCESS_KEY" in environment.without_secrets(given, "file:///store", ())
 
 
 def test_the_nearest_instructions_come_last_and_are_cut_last(tmp_path):

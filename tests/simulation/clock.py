@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import warnings
 
 EPOCH = 1_800_000_000.0
 CURRENT = contextvars.ContextVar("process", default=None)
@@ -103,6 +104,7 @@ def run(main):
     try:
         return loop.run_until_complete(main())
     finally:
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited")
         while left := [task.get_coro() for task in asyncio.all_tasks(loop) if task.get_coro().cr_frame]:
             for coroutine in left:
                 # Each `finally` that awaits refuses once, and there is no loop left for it to await on.

@@ -40,6 +40,8 @@ class Story:
         self.world = World(seed, self.model_for, new_kernel, faults, chance.randint(1, 4), chance.choice((2, 100)))
         self.world.store.on_write = self.note_write
         self.idle_unload = chance.choice((0.05, 1800))
+        self.max_tokens = chance.choice((None, 4000, 9000))
+        self.bought = 0
         self.nonces = itertools.count()
         self.requests = {}
         self.logged = set()
@@ -52,16 +54,19 @@ class Story:
     # The model
 
     def model_for(self, lease):
-        async def complete(request, *, patient):
+        async def attempt(request):
             nonce = next(self.nonces)
             self.requests[nonce] = request.digest
             if request.digest in self.logged and self.owner[lease.ticket.agent] == lease.ticket.epoch:
                 self.broken.append(f"{lease.path} bought a logged reply again")
             message = self.reply(lease.path, json.loads(request.body), f"reply#{nonce}")
+            self.bought += len(request.body) // 4 + 1
+            if self.max_tokens and self.bought > self.max_tokens:
+                self.broken.append(f"{self.bought} tokens were bought under a limit of {self.max_tokens}")
             await asyncio.sleep(self.world.random.random() * 0.2)
             return Reply(message, Usage(calls=1, input_tokens=len(request.body) // 4, output_tokens=1))
 
-        return SimpleNamespace(complete=complete)
+        return SimpleNamespace(attempt=attempt)
 
     def reply(self, path, body, nonce):
         self.check_pairing(body["messages"])
@@ -120,7 +125,7 @@ class Story:
         return "\n" + "hay " * 2200
 
     async def cell_ask(self, kernel):
-        batch = next(self.nonces) if self.stops else ""  # a stop may come after they were delivered
+        batch = next(self.nonces) if self.stops or self.max_tokens else ""  # a stop may come after they were delivered
         return len(await kernel.ask_all([f"first {batch}", f"second {batch}"]))
 
     async def cell_finish(self, kernel):
@@ -131,7 +136,7 @@ class Story:
     async def play(self):
         world = self.world
         credentials = world.mandate.credentials[SWARM] = Credentials({}, {})
-        config = swarm_config(window=3000, idle_unload=self.idle_unload)
+        config = swarm_config(window=3000, idle_unload=self.idle_unload, max_tokens=self.max_tokens)
         await world.users.found(SWARM, "root", config, Task(prompt=Value.of_text("begin")), credentials)
         for number in range(2):
             await asyncio.sleep(world.random.random() * 0.5)
@@ -161,6 +166,9 @@ class Story:
     async def result(self):
         while not (progress := await self.world.users.progress("root", None, 10)).settled:
             assert not self.world.surprises, self.world.surprises
+            if progress.paused:
+                self.max_tokens += 6000
+                await self.world.users.resume("root", {"max_tokens": self.max_tokens})
         return progress.result
 
     async def check(self):
@@ -169,7 +177,9 @@ class Story:
         assert max(self.runs.values()) == 1, "a cell ran twice"
         rows = json.loads(await self.world.users.rows())
         assert all(row["outcome"] == "done" for row in rows), rows
-        assert len(rows) == 7 or self.stops, f"a map was started twice: {[row['path'] for row in rows]}"
+        assert len(rows) == 7 or self.stops or self.max_tokens, (
+            f"a map was started twice: {[row['path'] for row in rows]}"
+        )
 
         history = [event async for _, event in OwnEvents(store, SWARM).since()]
         answers = [json.loads(event.value.inline) for event in history if isinstance(event, events.Finished)]

@@ -88,6 +88,10 @@ def forget_which_mail_was_read(patch):
     patch.setattr(state.AgentState, "_received", careless)
 
 
+def reserve_nothing(patch):
+    patch.setattr(rules.Rules, "reserve", lambda self, *arguments: None)
+
+
 def keep_a_waiting_parents_place(patch):
     patch.setattr(scheduler.Placement, "running", property(lambda self: self.active))
 
@@ -102,6 +106,7 @@ def keep_a_waiting_parents_place(patch):
         accept_a_repeated_send,
         never_pick_up_a_map,
         forget_which_mail_was_read,
+        reserve_nothing,
         keep_a_waiting_parents_place,
     ],
 )

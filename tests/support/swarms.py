@@ -5,7 +5,7 @@ from shoal.runtime.values import Value
 
 def swarm_config(window=100_000, idle_unload=1800, **limits):
     return SwarmConfig(
-        model=ModelSpec(name="compatible/test", base_url="http://127.0.0.1:1/v1", window=window),
+        model=ModelSpec(name="compatible/test", base_url="http://127.0.0.1:1/v1", window=window, max_output=500),
         directory="/",
         system_prompt=Value.of_text("You are an agent."),
         tool_description="Run Python.",

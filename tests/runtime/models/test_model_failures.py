@@ -204,19 +204,6 @@ async def test_first_byte_is_announced_once_and_only_for_a_200(serve):
     assert announced == ["accepted"]
 
 
-async def test_complete_retries_what_is_transient_and_then_gives_up(serve, monkeypatch):
-    monkeypatch.setattr(http, "FIRST_PAUSE_SECONDS", 0)
-    answers = [Refuse(429, ""), Say("Half", cut_at=200), Say("Whole."), *[Refuse(500, "")] * 6, Refuse(413, "")]
-    server = await serve(lambda _: answers.pop(0))
-    request = plain_request(server.spec(), "Hi.")
-    assert (await server.client.complete(request, patient=True)).message.text == "Whole."
-    with pytest.raises(errors.ModelError, match="6 times in a row"):
-        await server.client.complete(request, patient=True)
-    with pytest.raises(errors.ContextOverflow) as caught:
-        await server.client.complete(request, patient=True)
-    assert type(errors.from_wire(errors.to_wire(caught.value))) is errors.ContextOverflow
-
-
 async def test_calls_are_all_in_flight_at_once_and_get_their_own_replies(serve):
     prompts = [str(number) for number in range(200)]
     everyone = asyncio.Barrier(len(prompts))

@@ -1,0 +1,80 @@
+"""`shoal doctor`. Each check uses the real part, and an error's own words say how to fix it."""
+
+from __future__ import annotations
+
+import asyncio
+import shutil
+import tempfile
+from pathlib import Path
+
+from shoal.cli.session import open_client
+from shoal.cli.terminal import say
+from shoal.cluster.client import Client
+from shoal.cluster.configuring import chosen_model
+from shoal.runtime import environment, settings
+from shoal.runtime.errors import KernelError, ShoalError
+from shoal.runtime.kernel.interface import Ground, Seed
+from shoal.runtime.kernel.ipython import IPythonKernel
+from shoal.runtime.kernel.launch import KernelPlaces
+from shoal.runtime.models.dialects import plain_request
+from shoal.runtime.models.http import HttpModel
+from shoal.runtime.text import counted
+
+REPLY_TOKENS = 16
+PATIENCE_SECONDS = 60
+
+
+async def _model(client: Client) -> str:
+    keys = client.caller["keys"]
+    chosen = settings.with_model(client.settings, client.hosts, keys)
+    spec, model = (
+        chosen_model(chosen.model or "", chosen, keys, client.environment),
+        HttpModel(keys, client.environment),
+    )
+    try:
+        await model.attempt(plain_request(spec, "Say ok.", REPLY_TOKENS))
+    finally:
+        await model.close()
+    return f"{spec.name} answers; window {spec.window:,}; {'priced' if spec.price else 'no price, so no --max-cost'}"
+
+
+async def _store(client: Client) -> str:
+    status = client.request("GET", "status")  # the daemon proves its store as it starts
+    if status["trouble"]:
+        raise ShoalError(f"{status['trouble']}; work goes on once that is mended")
+    return str(status["store"])
+
+
+async def _kernel(client: Client) -> str:
+    async def unused(*_: object) -> bytes:
+        raise KernelError("the check has no agent")
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        ground = Ground(str(client.directory), folder, environment.without_secrets(client.environment, "", ()))
+        kernel = IPythonKernel(KernelPlaces(Path(folder), None))
+        try:
+            await kernel.start(Seed("doctor", ground, 1000, None, [], unused, {}), unused)
+            ran = await kernel.execute("!echo ready")
+        finally:
+            await kernel.close()
+    if ran.output.strip() != "ready":
+        raise KernelError(f"a cell cannot run a command ({ran.death or ran.output.strip()}); check PATH")
+    return "runs cells and commands" + ("" if shutil.which("git") else "; install git for worktrees")
+
+
+async def _cluster(client: Client) -> str:
+    nodes = client.request("GET", "status")["nodes"]
+    if refused := [node["reason"] for node in nodes if node["reason"]]:
+        raise ShoalError(refused[0])
+    return counted(len(nodes), "node")
+
+
+def examine() -> int:
+    client, failures = open_client(), 0
+    for name, check in {"model": _model, "store": _store, "kernel": _kernel, "cluster": _cluster}.items():
+        try:
+            say(f"ok      {name}: {asyncio.run(asyncio.wait_for(check(client), PATIENCE_SECONDS))}")
+        except (ShoalError, TimeoutError) as error:
+            failures += 1
+            say(f"FAILED  {name}: {str(error) or f'no answer within {PATIENCE_SECONDS} s; check its address'}")
+    return int(failures > 0)

@@ -1,0 +1,126 @@
+"""Making one model call: admission, the attempt, and retries. Steps, asks and summaries all come through here."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shoal.runtime.contracts import CallOutcome, CallWish, Permit, Ticket
+from shoal.runtime.errors import ModelError
+from shoal.runtime.models.failures import CallFailed, NoConnection, QuotaSpent, Throttled, Transient
+from shoal.runtime.models.types import Model, RateHints, Reply, Request
+from shoal.runtime.swarm.agent_desk import AgentDesk
+from shoal.runtime.tasks import Tasks
+
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 30.0
+ATTEMPTS_AT_FIRST_CONTACT = 3
+ATTEMPTS: dict[type[Transient], int] = {Transient: 6, NoConnection: 25, Throttled: 200}
+
+
+class Unavailable(ModelError):
+    """The provider is failing, or out of quota. Another model may do."""
+
+
+@dataclass
+class _Slot:
+    serial: int
+    permit: Permit
+
+
+class Caller:
+    def __init__(self, ticket: Ticket, model: Model, supervisor: AgentDesk, tasks: Tasks) -> None:
+        self.recalls = 0
+        self._ticket = ticket
+        self._model = model
+        self._supervisor = supervisor
+        self._tasks = tasks
+        self._serials = itertools.count(1)
+        self._kept: dict[str, list[_Slot]] = {}
+        self._settling: set[asyncio.Task[None]] = set()
+
+    async def call(
+        self,
+        wish: CallWish,
+        request_with_cap: Callable[[int | None], Request],
+        *,
+        patient: bool,
+        has_fallback: bool = False,
+    ) -> Reply:
+        """Raises ModelError, or LimitReached. A server that has never answered gets little patience."""
+        failures: dict[type[Transient], int] = dict.fromkeys(ATTEMPTS, 0)
+        while True:
+            try:
+                return await self._attempt(wish, request_with_cap, has_fallback)
+            except QuotaSpent as failure:  # without a fallback, the swarm is now paused and the next attempt waits
+                if has_fallback:
+                    raise Unavailable(str(failure)) from None
+            except Transient as failure:
+                count = failures[type(failure)] = failures[type(failure)] + 1
+                is_hasty = isinstance(failure, NoConnection) and (has_fallback or not patient)
+                if count >= (ATTEMPTS_AT_FIRST_CONTACT if is_hasty else ATTEMPTS[type(failure)]):
+                    fix = "" if isinstance(failure, NoConnection) else f" ({count} times in a row); try again later"
+                    raise Unavailable(f"{failure}{fix}") from None
+                if not isinstance(failure, Throttled):  # for that, the limiter holds everyone back
+                    backoff = FIRST_PAUSE_SECONDS * 2 ** (count - 1) * random.uniform(0.5, 1)
+                    await asyncio.sleep(min(max(backoff, failure.retry_after or 0), LONGEST_PAUSE_SECONDS))
+
+    async def _attempt(
+        self, wish: CallWish, request_with_cap: Callable[[int | None], Request], has_fallback: bool
+    ) -> Reply:
+        slot = await self._take(wish)
+        outcome = CallOutcome(may_have_cost=True)  # if it is cancelled
+        try:
+            reply = await self._model.attempt(request_with_cap(slot.permit.max_output))
+            outcome = CallOutcome(usage=reply.usage, rate=reply.rate)
+            return reply
+        except Throttled as failure:
+            outcome = CallOutcome(throttled=True, retry_after=failure.retry_after, rate=failure.rate)
+            raise
+        except CallFailed as failure:
+            quota = str(failure) if isinstance(failure, QuotaSpent) and not has_fallback else None
+            outcome = CallOutcome(may_have_cost=failure.may_have_cost, quota=quota)
+            raise
+        finally:
+            if outcome.usage and outcome.rate == RateHints() and self._may_keep(slot):
+                self._kept.setdefault(wish.base_url, []).append(slot)
+            else:
+                self._give_back(slot.serial, outcome)
+                if outcome.throttled or outcome.quota:  # the supervisor must know before it is asked again
+                    self.recall(self.recalls)
+                    await self.settled()
+
+    def _may_keep(self, slot: _Slot) -> bool:
+        return slot.permit.may_keep and slot.permit.recalls >= self.recalls
+
+    async def _take(self, wish: CallWish) -> _Slot:
+        if kept := self._kept.get(wish.base_url):
+            return kept.pop()
+        serial = next(self._serials)
+        try:
+            while (permit := await self._supervisor.admit(self._ticket, serial, wish)) is None:
+                pass
+        except asyncio.CancelledError:
+            self._give_back(serial, CallOutcome())
+            raise
+        return _Slot(serial, permit)
+
+    def recall(self, recalls: int) -> None:
+        """The supervisor wants back the slots that it gave before its count of recalls reached this."""
+        self.recalls = recalls
+        while self._kept:
+            for slot in self._kept.popitem()[1]:
+                self._give_back(slot.serial, CallOutcome())
+
+    def _give_back(self, serial: int, outcome: CallOutcome) -> None:
+        """In the background, so that a reply is logged even while the supervisor is away."""
+        settling = self._tasks.spawn(self._supervisor.settle(self._ticket, serial, outcome))
+        self._settling.add(settling)
+        settling.add_done_callback(self._settling.discard)
+
+    async def settled(self) -> None:
+        if self._settling:
+            await asyncio.wait(self._settling)

@@ -1,0 +1,45 @@
+"""Sending the model the images that a cell displays."""
+
+from __future__ import annotations
+
+import base64
+import io
+from typing import Any
+
+from shoal.runtime.inkernel.bridge import BRIDGE
+from shoal.runtime.packing import Packed
+
+MEDIA_TYPES = ("image/png", "image/jpeg")
+MAX_SIDE = 2000
+MAX_BYTES = 3_500_000
+
+
+def show(formats: dict[str, Any]) -> None:
+    """Print a display's text, and hand over its image if it has one."""
+    if "text/plain" in formats:
+        print(formats["text/plain"])
+    if media_type := next((name for name in MEDIA_TYPES if formats.get(name)), None):
+        data = formats[media_type]
+        try:
+            data, media_type = _fitted(base64.b64decode(data) if isinstance(data, str) else data)
+        except (ValueError, OSError) as problem:  # a provider would refuse every later request
+            print(f"[image not shown: {problem}]")
+        else:
+            print(BRIDGE.call_now("image", media_type=media_type, data=Packed("bytes", data)))
+
+
+def _fitted(data: bytes) -> tuple[bytes, str]:
+    from PIL import Image
+
+    image = Image.open(io.BytesIO(data))
+    image.load()
+    if max(image.size) <= MAX_SIDE and len(data) <= MAX_BYTES and image.get_format_mimetype() in MEDIA_TYPES:
+        return data, str(image.get_format_mimetype())
+    image.thumbnail((MAX_SIDE, MAX_SIDE))
+    image.convert("RGB").save(smaller := io.BytesIO(), "JPEG", quality=85)
+    return smaller.getvalue(), "image/jpeg"
+
+
+def figure_as_png(figure: Any) -> bytes:
+    figure.savefig(drawn := io.BytesIO(), format="png")
+    return drawn.getvalue()
