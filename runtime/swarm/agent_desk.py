@@ -120,7 +120,9 @@ class AgentDesk:
         return await self._admission.admit(self._caller(ticket), serial, wish)
 
     async def settle(self, ticket: Ticket, serial: int, outcome: CallOutcome) -> None:
-        self._admission.settle(self._caller(ticket), serial, outcome)
+        caller = self._caller(ticket)
+        self._admission.settle(caller, serial, outcome)
+        await caller.swarm.log.flush()
 
     async def spawn(self, ticket: Ticket, child: str, name: str | None, task: Task) -> Card:
         caller = self._caller(ticket)

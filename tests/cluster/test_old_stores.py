@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fixtures.make_store import PORT
+from tests.fixtures.make_store import PORT, PROJECT
 from tests.support.model import Say, ScriptedModel
 from tests.support.shoal import Shoal
 
@@ -18,15 +18,16 @@ class ForgetfulModel(ScriptedModel):
 
     def __init__(self):
         super().__init__(port=PORT)
+        child = "rlm.finish(open('file').read())"
         self.scripts = {
-            f"s{n}": (lambda r: "rlm.finish(7)" if "JSON" in r.mail or "map1" in r.mail[:40] else Say("went on"),)
-            for n in range(20)
+            f"s{n}": (lambda request: child if "Task from" in request.mail else Say("went on"),) for n in range(20)
         }
         self.numbers = iter(range(20, 100))
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_an_old_store_opens(archive, tmp_path):
+    PROJECT.mkdir(exist_ok=True)
     with tarfile.open(archive) as packed:
         packed.extractall(tmp_path / "home", filter="data")
     with ForgetfulModel() as model, Shoal(tmp_path / "home", tmp_path / "project", model) as shoal:
@@ -38,6 +39,7 @@ def test_an_old_store_opens(archive, tmp_path):
             **dict.fromkeys(("stopped", "stopped/map1-1"), "stopped"),
             "copy": None,
         }
+        assert shoal("wait", "crashed/map1-1").stdout == "content\n"
         assert shoal("wait", "done/helper").stdout == '{"n": 3}\n'
         assert all("matches" in shoal("replay", agent).stdout for agent in ("done", "done/helper", "crashed"))
         look = "print(numbers, len(text), step, helper.name, len(rlm.history.search('needle hay')) > 0)"

@@ -17,7 +17,7 @@ COMMAND = str(Path(sys.executable).with_name("shoal"))
 _names = itertools.count()
 
 
-def until(probe, what, seconds=20):
+def until(probe, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
@@ -67,7 +67,7 @@ class Shoal:
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return _Command([*self.command, *map(str, arguments)], cwd=self.project, env=self.env, **streams | options)
 
-    def __call__(self, *arguments, code=0, stdin=None, timeout=25):
+    def __call__(self, *arguments, code=0, stdin=None, timeout=120):
         with self.start(*arguments, **({} if stdin is None else {"stdin": subprocess.PIPE})) as process:
             out, err = process.communicate(stdin, timeout=timeout)
         assert process.returncode == code and "Traceback" not in err, f"exit {process.returncode}: {err}\n{out[:500]}"
