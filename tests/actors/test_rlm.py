@@ -87,7 +87,7 @@ def test_a_cells_deadline_does_not_run_while_it_waits(shoal):
 
 def test_the_user_interrupts_a_wait_and_the_same_call_picks_it_up(shoal):
     child = shoal.model.script(f"{WAIT_FOR_GO}rlm.finish(context)")
-    call = f"print(await rlm.map({child!r}, [1, 2]))"
+    call = f"print(await rlm.map({child!r}, [1, 2], workspace='shared'))"
     name, prompt = shoal.detach(call, lambda request: (shoal.project / "go").touch() or call, call, echo)
     until(lambda: len(shoal.model.requests(child)) == 2, "the children")
     shoal("send", name, "how is it going?", "--wait")
@@ -101,7 +101,7 @@ def test_the_user_interrupts_a_wait_and_the_same_call_picks_it_up(shoal):
 def test_a_map_that_ends_with_nobody_waiting_wakes_its_parent_once(shoal):
     child = shoal.model.script(f"{WAIT_FOR_GO}rlm.finish(1)")
     requests = shoal.run(
-        f"import asyncio\nawait asyncio.wait_for(rlm.map({child!r}, [1, 2, 3]), 1)",
+        f"import asyncio\nawait asyncio.wait_for(rlm.map({child!r}, [1, 2, 3], workspace='shared'), 1)",
         lambda request: (shoal.project / "go").touch() or Say("waiting"),
         Say("woken"),
     )
