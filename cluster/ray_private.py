@@ -7,6 +7,7 @@ and four more processes that Shoal has no use for. So the node is put together h
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import os
 import socket
@@ -68,18 +69,11 @@ def _own_commands(worker_template: Path | None, started: list[subprocess.Popen[b
         started.append(info.process)
         return info
 
-    with _replaced(services, "start_ray_process", start_changed):
-        yield
-
-
-@contextlib.contextmanager
-def _replaced(module: object, name: str, replacement: object) -> Iterator[None]:
-    original = getattr(module, name)
-    setattr(module, name, replacement)
+    services.start_ray_process = start_changed  # type: ignore[assignment]
     try:
         yield
     finally:
-        setattr(module, name, original)
+        services.start_ray_process = start_process
 
 
 def rewrite_raylet_command(command: list[str], worker_template: Path | None) -> list[str]:
@@ -105,6 +99,7 @@ def start_node(role: Role, folder: Path, worker_template: Path | None, started: 
 
     Call from the main thread: on Linux, Ray's processes die with the thread that started them.
     """
+    _fix_own_address(role.host)
     is_head, custom = role.kind != "member", dict(role.resources)
     counts: dict[str, Any] = {
         f"num_{name.lower()}s": int(custom.pop(name)) for name in ("CPU", "GPU") if name in custom
@@ -129,8 +124,7 @@ def start_node(role: Role, folder: Path, worker_template: Path | None, started: 
     except OSError as error:
         raise UsageError(f"cannot listen on port {role.port} ({error.strerror}); choose another --port") from None
     try:
-        # Ray would look its own address up by opening a socket towards 8.8.8.8.
-        with _own_commands(worker_template, started), _replaced(services, "get_node_ip_address", lambda *_: role.host):
+        with _own_commands(worker_template, started):
             return str(LeanNode(params, head=is_head, shutdown_at_exit=False, spawn_reaper=True).gcs_address)
     except AuthenticationError:
         raise UsageError(
@@ -148,7 +142,21 @@ def own_node(host: str, folder: Path) -> dict[str, Any]:
 
 
 def preload_worker() -> None:
-    import ray._private.workers.default_worker  # noqa: F401
+    """With what a worker imports only once it runs, which is half of its start."""
+    for module in (
+        "_private.workers.default_worker",
+        "_common.usage.usage_lib",
+        "_private.arrow_serialization",
+        "_common.pydantic_compat",
+        "util.serialization_addons",
+    ):
+        importlib.import_module(f"ray.{module}")
+    importlib.import_module("pydantic.v1")
+
+
+def _fix_own_address(host: str) -> None:
+    """Ray would look it up again and again, by opening a socket towards 8.8.8.8."""
+    services.get_node_ip_address = lambda *_: host
 
 
 def become_worker(launcher: socket.socket) -> None:
@@ -165,5 +173,6 @@ def become_worker(launcher: socket.socket) -> None:
     os.environ.clear()
     os.environ.update(environment)
     flags = [flag for flag in arguments if not flag.startswith(("--language", "--serialized-runtime-env-context"))]
+    _fix_own_address(default_worker.parser.parse_args(flags).node_ip_address)
     _, worker = default_worker.initialize_default_worker(flags)
     templates.run_and_exit(worker.main_loop)

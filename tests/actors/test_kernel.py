@@ -125,7 +125,9 @@ def test_each_kernel_has_its_own_random_state_directory_and_environment(shoal):
         "os.chdir('/'); os.environ['LEFT'] = left = 'behind'\nrlm.finish(seen)"
     )
     shoal.env["MINE"] = "this swarm's"
-    mine, rows = shoal.cells("!echo $MINE", f"await rlm.map({shoal.model.script(code)!r}, range(6), concurrency=1, workspace='shared')")
+    mine, rows = shoal.cells(
+        "!echo $MINE", f"await rlm.map({shoal.model.script(code)!r}, range(6), concurrency=1, workspace='shared')"
+    )
     randoms, directories, variables, names, scratches = zip(*eval(rows), strict=True)
     assert mine == "this swarm's" and len(set(randoms)) == len(set(scratches)) == 6
     assert (set(directories), set(variables), set(names)) == ({str(shoal.project)}, {None}, {False})

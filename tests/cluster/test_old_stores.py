@@ -43,7 +43,7 @@ def test_an_old_store_opens(archive, tmp_path):
         assert shoal("wait", "done/helper").stdout == '{"n": 3}\n'
         assert all("matches" in shoal("replay", agent).stdout for agent in ("done", "done/helper", "crashed"))
         look = "print(numbers, len(text), step, helper.name, len(rlm.history.search('needle hay')) > 0)"
-        for agent in ("done", "copy"):
-            assert shoal.follow_up(agent, look).endswith("[1, 2, 3] 5000 39 helper True")
+        for agent, step in (("done", 39), ("copy", 38)):  # the clone was taken before the last snapshot
+            assert shoal.follow_up(agent, look).endswith(f"[1, 2, 3] 5000 {step} helper True")
         if sys.version_info[:2] == (3, 11):  # classes and functions are bytecode, which each Python has its own of
             assert shoal.follow_up("done", "rows == [Row(n=1), Row(n=2)]") == "True"

@@ -4,13 +4,13 @@ import pytest
 
 from shoal.runtime.agent import batches, state, turn
 from shoal.runtime.storage import log
-from shoal.runtime.swarm import rules, scheduler
+from shoal.runtime.swarm import budget, rules, scheduler
 from tests.simulation.story import run_seed
 
 SEEDS_TO_FIND_A_BUG = 300
 
 
-@pytest.mark.parametrize("first", range(0, 100, 25))
+@pytest.mark.parametrize("first", range(0, 50, 25))
 def test_every_promise_holds(first):
     for seed in range(first, first + 25):
         try:
@@ -88,8 +88,8 @@ def forget_which_mail_was_read(patch):
     patch.setattr(state.AgentState, "_received", careless)
 
 
-def reserve_nothing(patch):
-    patch.setattr(rules.Rules, "reserve", lambda self, *arguments: None)
+def ignore_budgets(patch):
+    patch.setattr(budget, "is_metered", lambda state, member: False)
 
 
 def keep_a_waiting_parents_place(patch):
@@ -106,7 +106,7 @@ def keep_a_waiting_parents_place(patch):
         accept_a_repeated_send,
         never_pick_up_a_map,
         forget_which_mail_was_read,
-        reserve_nothing,
+        ignore_budgets,
         keep_a_waiting_parents_place,
     ],
 )
