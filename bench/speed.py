@@ -32,16 +32,27 @@ WORK = {
 }
 
 
-def over_processes(shoal, measure):
-    amount = 0
+def of_each_process(shoal, measure):
+    amounts = {}
     for process in shoal.processes():
         with contextlib.suppress(psutil.Error):
-            amount += measure(process)
-    return amount
+            amounts[process.pid] = measure(process)
+    return amounts
 
 
 def megabytes(shoal):
-    return over_processes(shoal, lambda process: process.memory_full_info().pss) / 2**20
+    return sum(of_each_process(shoal, lambda process: process.memory_full_info().pss).values()) / 2**20
+
+
+def percent_of_a_core(shoal, seconds=10):
+    """Process by process, so that one which exits does not take its past with it."""
+
+    def used():
+        return of_each_process(shoal, lambda process: sum(process.cpu_times()[:2]))
+
+    before = used()
+    time.sleep(seconds)
+    return 100 * sum(after - before.get(pid, 0) for pid, after in used().items()) / seconds
 
 
 def timed(work):
@@ -65,10 +76,7 @@ def one_agent(variables):
         for name in shoal.agents():
             shoal("stop", name)
         until(lambda: len(shoal.parts()["actor"]) == 1, "the pool to shrink")
-        before = over_processes(shoal, lambda process: sum(process.cpu_times()[:2]))
-        time.sleep(10)
-        found["rest_percent"] = 10 * (over_processes(shoal, lambda process: sum(process.cpu_times()[:2])) - before)
-        return found | {"rest_mb": megabytes(shoal)}
+        return found | {"rest_percent": percent_of_a_core(shoal), "rest_mb": megabytes(shoal)}
 
 
 def wake(shoal, name):
