@@ -94,7 +94,8 @@ def start_daemon(home: Home, settings: Settings, *, foreground: bool = False) ->
 
 def _daemon_environment(role: Role, store: str) -> dict[str, str]:
     """Only what it needs: no provider's key, and no RAY_ variable that could point it at someone else's Ray."""
-    variables = templates.bare_environment()
+    # Below `uv run`, Ray would upload the daemon's directory and start each worker through uv.
+    variables = templates.bare_environment() | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
     for kind in environment.STORE_PREFIXES if role.kind == "member" else [store]:  # a member learns its store later
         variables |= environment.store_variables(os.environ, kind)
     rays_own = [name for name in os.environ if name.startswith("RAY_") and role.kind == "guest"]

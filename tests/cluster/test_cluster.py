@@ -169,6 +169,7 @@ def test_an_existing_ray_is_used_with_stock_workers_and_left_as_it_was(own_shoal
     rays = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     folder = Path("/tmp", f"ray-{os.getpid()}")
     variables = {"PATH": own_shoal.env["PATH"], "HOME": own_shoal.env["HOME"], **rays}
+    variables["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     with subprocess.Popen(
         [sys.executable, "-c", SOMEONE_ELSES_RAY, folder], env=variables, stdin=-1, stdout=-1, text=True
     ) as theirs:
