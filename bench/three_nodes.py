@@ -53,7 +53,7 @@ def time_the_move(head, node_id, harm):
     return f"{len(stranded)} agents were elsewhere after {time.monotonic() - began:.0f} s"
 
 
-def map_through_failures(model, head, members, spare, children):
+def map_through_failures(model, head, members, spare, children, folder):
     head.shell(
         f"cp -r {Path(IPython.__file__).parent} /mnt/project; cd /mnt/project; echo __pycache__ > .gitignore; {COMMIT}"
     )
@@ -78,12 +78,12 @@ def map_through_failures(model, head, members, spare, children):
         until(lambda: len(asked) >= count, f"{count} children", 300)
 
     child = model.script(reply)
-    # It edits, then waits to be cut off. Its old self goes on, can still reach the store, and tries to finish.
-    outlive = f"import socket, time\nwhile socket.socket().connect_ex(('{head.address}', 7432)) == 0: time.sleep(.5)\nrlm.finish('stale')"
+    # It edits, then is cut off. Its old self can still reach the store, and tries to finish once it has a successor.
+    replaced = str(Path(folder, "replaced"))
     canary = model.script(
         "open('note', 'w').write('edited before the partition')",
-        f"import socket; socket.setdefaulttimeout(13.5)\n{outlive}",
-        "rlm.finish(open('note').read())",
+        f"import os, time\nwhile not os.path.exists({replaced!r}): time.sleep(.1)\nrlm.finish('stale')",
+        f"import time; open({replaced!r}, 'w').close(); time.sleep(2)\nrlm.finish(open('note').read())",
     )
     first = f"await rlm({canary!r}, name='canary', workspace='worktree', labels={{'kind': 'member'}})"
     rest = (
@@ -128,7 +128,8 @@ def map_through_failures(model, head, members, spare, children):
     for member in members:
         join(member, spare)
     allow(children)
-    assert json.loads(spare("wait", "survey", timeout=600).stdout) == [truth, "edited before the partition"]
+    answer = json.loads(spare("wait", "survey", timeout=600).stdout)
+    assert answer == [truth, "edited before the partition"], (answer, truth)
     agents = spare.agents()
     assert len(agents) == children + 2 and {row["outcome"] for row in agents.values()} == {"done"}
     assert "stale" not in [event["text"] for event in spare.events("survey/canary") if event["kind"] == "finished"]
@@ -168,7 +169,7 @@ def main(children):
             head("cluster", "head")
             for member in members:
                 join(member, head)
-            map_through_failures(model, head, members, spare, children)
+            map_through_failures(model, head, members, spare, children, folder)
             edit_and_merge(model, spare)
         except Exception:
             for machine in machines:
