@@ -8,7 +8,21 @@ import sys
 import click
 
 import shoal
-from shoal.cli import cluster_commands, daemon_commands, history_commands, model_commands, swarm_commands
+from shoal.cli import (
+    analyze_commands,
+    cluster_commands,
+    daemon_commands,
+    eval_commands,
+    harness_commands,
+    history_commands,
+    map_commands,
+    model_commands,
+    repl_commands,
+    steering_commands,
+    swarm_commands,
+    unattended_commands,
+    view_commands,
+)
 from shoal.cli.terminal import complain
 from shoal.runtime.errors import ShoalError, describe
 
@@ -21,7 +35,20 @@ def cli() -> None:
     """Run swarms of AI agents. Try `shoal demo`, which needs no key."""
 
 
-for module in (swarm_commands, history_commands, model_commands, daemon_commands):
+for module in (
+    analyze_commands,
+    daemon_commands,
+    eval_commands,
+    harness_commands,
+    history_commands,
+    map_commands,
+    model_commands,
+    repl_commands,
+    steering_commands,
+    swarm_commands,
+    unattended_commands,
+    view_commands,
+):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -1,0 +1,1 @@
+"""A map over the user's own items."""

@@ -1,0 +1,1 @@
+"""Goals, schedules, plans and approvals."""
