@@ -1,0 +1,88 @@
+"""What differs between a git revision and the files as they are now."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shoal.runtime.errors import UsageError, WorkspaceError
+from shoal.runtime.repo.folder import shown
+from shoal.runtime.repo.records import Hunk
+from shoal.runtime.text import decode
+from shoal.runtime.workspace.git import git
+
+_DIFF = ("-c", "diff.autoRefreshIndex=true", "diff", "--relative", "--find-renames", "--ignore-submodules=all")
+_PATCH = ("--unified=0", "--inter-hunk-context=0", "--no-color", "--no-ext-diff", "--no-textconv")
+_HUNK = re.compile(rb"^@@ -\S+ \+(\d+)(?:,(\d+))? @@.*\n((?:-.*\n)*)", re.MULTILINE)
+
+
+@dataclass
+class Changes:
+    unchanged: set[str] = field(default_factory=set)
+    deleted: set[str] = field(default_factory=set)
+    hunks: dict[str, list[Hunk]] = field(default_factory=dict)
+    """Of edited files. A new file has none."""
+
+
+def starting_commit(root: Path, revision: str) -> str:
+    """Where the present branch left `revision`, so that what that branch has gained since is no change of ours."""
+    try:
+        _git(root, "rev-parse", "--git-dir")
+    except WorkspaceError as error:
+        raise UsageError(f"changes since {revision!r} need a git repository: {error}") from None
+    try:
+        commit = _git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+    except (WorkspaceError, ValueError):
+        raise UsageError(f"git knows no commit {revision!r} in {root}; name a branch, a tag or a hash") from None
+    try:
+        return _git(root, "merge-base", commit, "HEAD").decode().strip()
+    except WorkspaceError:  # no history in common, as in a shallow clone
+        return commit
+
+
+def changes_since(root: Path, commit: str) -> Changes:
+    changes = Changes()
+    _add(changes, root, commit, "")
+    return changes
+
+
+def _add(changes: Changes, folder: Path, commit: str, prefix: str) -> None:
+    for row in _git(folder, "ls-tree", "-r", "-z", commit).split(b"\0")[:-1]:
+        details, _, name = os.fsdecode(row).partition("\t")
+        _, kind, identity = details.split()
+        if kind == "blob":
+            changes.unchanged.add(prefix + shown(name))
+        elif _has_commit(folder / name, identity):  # a submodule; without that commit, all of it is new
+            _add(changes, folder / name, identity, f"{prefix}{shown(name)}/")
+    edited = []
+    fields = iter(os.fsdecode(_git(folder, *_DIFF, "--name-status", "-z", commit, "--")).split("\0")[:-1])
+    for status in fields:
+        path = prefix + shown(next(fields))
+        changes.unchanged.discard(path)
+        if status[0] in "DR":
+            changes.deleted.add(path)
+        if status[0] in "MR":
+            edited.append(prefix + shown(next(fields)) if status[0] == "R" else path)
+    patches = (b"\n" + _git(folder, *_DIFF, *_PATCH, "--diff-filter=MR", commit, "--")).split(b"\ndiff --git ")[1:]
+    if len(patches) != len(edited):
+        raise WorkspaceError(f"files in {folder} changed while they were compared; try again")
+    for path, patch in zip(edited, patches, strict=True):
+        # Git counts other lines than we do in these.
+        if not path.endswith(".ipynb") and not re.search(rb"\r(?!\n)", patch + b"\n"):
+            changes.hunks[path] = [_hunk(*found) for found in _HUNK.findall(patch + b"\n")]
+
+
+def _hunk(start: bytes, count: bytes, removed: bytes) -> Hunk:
+    added = int(count or 1)
+    text = decode(re.sub(rb"(?m)^-", b"", removed)) or ""
+    return Hunk(int(start) + (added == 0), added, text)  # with none added, git names the line before
+
+
+def _has_commit(folder: Path, commit: str) -> bool:
+    return (folder / ".git").exists() and not git(folder, "cat-file", "-e", commit, expected=range(256))[0]
+
+
+def _git(folder: Path, *arguments: str) -> bytes:
+    return git(folder, *arguments, as_user=True)[1]

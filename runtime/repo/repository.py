@@ -1,0 +1,229 @@
+"""`Repo`: one object through which an agent looks at a source tree. manual.md describes it to models."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from shoal.runtime.errors import UsageError
+from shoal.runtime.repo import index, rendering, syntax
+from shoal.runtime.repo.changes import Changes, changes_since, starting_commit
+from shoal.runtime.repo.folder import FileChanged, Folder, NotText, shown, split_lines
+from shoal.runtime.repo.languages import language_of
+from shoal.runtime.repo.patterns import Globs
+from shoal.runtime.repo.records import File, Hit, Hits, Import, Outline
+from shoal.runtime.repo.resolving import Resolver
+from shoal.runtime.repo.searching import Search
+from shoal.runtime.repo.sharding import Shard, make_shards
+from shoal.runtime.repo.summary import summarise
+from shoal.runtime.repo.touched import Touched, Trail
+from shoal.runtime.text import counted
+
+AnyPath = str | os.PathLike[str] | File
+_READABLE_ON_REQUEST = ("generated", "vendored", "too large")
+
+
+@dataclass
+class _View:
+    """The tree as it was at one time."""
+
+    root: Path
+    index: index.Index
+    changes: Changes
+    files: list[File]
+    set_aside: dict[str, str]
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        return Resolver([*self.index.files, *self.index.set_aside], self.root.name)
+
+
+class Repo:
+    """A folder's files, indexed on first use. A `live` one follows edits, where another raises `FileChanged`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        *,
+        since: str | None = None,
+        include: str | Iterable[str] = (),
+        live: bool = False,
+    ) -> None:
+        root = Path(os.path.realpath(os.path.expanduser(path)))
+        if not os.path.isdir(root):
+            problem = "is a file; name its folder" if os.path.exists(root) else "does not exist; name a folder"
+            raise UsageError(f"{shown(os.fspath(path))} {problem}")
+        self.since = since
+        self._commit = None if since is None else starting_commit(root, since)
+        self._folder = Folder(root)
+        self._include = Globs(include).globs
+        self._live = live
+        self._trail = Trail()
+        self._latest: _View | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_latest": None}
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _manual_(self) -> str:
+        return Path(__file__).with_name("manual.md").read_text()
+
+    @property
+    def root(self) -> Path:
+        return self._folder.root
+
+    @property
+    def files(self) -> list[File]:
+        return self._view.files
+
+    @property
+    def set_aside(self) -> dict[str, str]:
+        return self._view.set_aside
+
+    @property
+    def touched(self) -> Touched:
+        return self._trail.touched(self._view.index.files if self._trail.searches else ())
+
+    def summary(self) -> str:
+        title = shown(str(self.root)) + (f", changed since {self.since}" if self.since else "")
+        view = self._current()
+        return summarise(title, view.files, view.set_aside)
+
+    def refresh(self) -> None:
+        """Take the files as they are now. Only those that changed are read."""
+        self._look()
+
+    def text(self, path: AnyPath) -> str:
+        name = self._name(path)
+        try:
+            return self._text(name)
+        except (FileChanged, _Unknown):
+            if not self._live:
+                raise
+        self._look()
+        return self._text(name)
+
+    def read(self, path: AnyPath, start: int = 1, end: int | None = None) -> str:
+        name, lines = self._name(path), split_lines(self.text(path))
+        if not lines:
+            return f"[{name} is empty]"
+        start, last = max(start, 1), len(lines) if end is None else min(end, len(lines))
+        if start > last:
+            raise UsageError(f"{name} has {counted(len(lines), 'line')}, and none from {start} to {end or 'its end'}")
+        taken = rendering.excerpt(lines, start, last)
+        reached = start + len(taken) - 1
+        self._trail.note_read(name, start, reached)
+        more = f"[cut at line {reached} of {len(lines)}; go on with start={reached + 1}]" * (reached < last)
+        return (rendering.numbered(taken, start) + more).removesuffix("\n")
+
+    def search(
+        self, regex: str | re.Pattern[str], glob: str | Iterable[str] | None = None, limit: int | None = 100
+    ) -> Hits:
+        search, globs, hits = Search(regex), None if glob is None else Globs(glob), Hits()
+        paths = [path for path in self._current().index.files if globs is None or globs.match(path)]
+        if globs and not paths:
+            raise UsageError(f"no file matches {glob!r}; write a glob as in .gitignore, such as *.py or src/api")
+        for path in paths:
+            try:
+                text = self._folder.text(path)
+            except NotText:  # gone since it was indexed
+                continue
+            for line, found in search.lines(text):
+                if limit is not None and len(hits) >= limit:
+                    hits.cut = True
+                    return hits
+                hits.append(Hit(path, line, found))
+            self._trail.note_search(globs and globs.globs, path)
+        return hits
+
+    def outline(self, path: AnyPath) -> Outline:
+        return Outline(syntax.definitions(self._name(path), self.text(path)))
+
+    def imports(self, path: AnyPath) -> list[Import]:
+        name, text = self._name(path), self.text(path)
+        return self._view.resolver.imports(name, language_of(name, text), syntax.imports(name, text))
+
+    def shards(self, max_tokens: int, paths: AnyPath | Iterable[AnyPath] | None = None) -> list[Shard]:
+        view = self._current()
+        files = view.files if paths is None else self._chosen(view, paths)
+        return make_shards(self._folder, files, view.changes.hunks, max_tokens)
+
+    @property
+    def _view(self) -> _View:
+        return self._latest or self._look()
+
+    def _current(self) -> _View:
+        return self._look() if self._live else self._view
+
+    def _look(self) -> _View:
+        built = index.build(self._folder, Globs(self._include), self._latest.index if self._latest else None)
+        changes = changes_since(self.root, self._commit) if self._commit else Changes()
+        files = [file for path, file in built.files.items() if path not in changes.unchanged]
+        set_aside = (
+            dict.fromkeys(sorted(changes.deleted - built.files.keys()), f"deleted: since {self.since}")
+            | {path: f"unchanged: since {self.since}" for path in built.files if path in changes.unchanged}
+            | built.set_aside
+        )
+        self._latest = _View(self.root, built, changes, files, set_aside)
+        return self._latest
+
+    def _name(self, path: AnyPath) -> str:
+        name = path.path if isinstance(path, File) else os.fspath(path)
+        if name in self._view.index.files:
+            return name
+        name = os.path.normpath(name)
+        if os.path.isabs(name):
+            folder, last = os.path.split(name)
+            name = os.path.relpath(os.path.join(os.path.realpath(folder), last), self.root)
+        return name if name.isprintable() else shown(name)
+
+    def _text(self, name: str) -> str:
+        view = self._view
+        if file := view.index.files.get(name):
+            return self._folder.checked_text(name, file.digest)
+        folders = [name[: slash.end()] for slash in re.finditer("/", f"{name}/")]
+        reason = next((view.set_aside[key] for key in (name, *folders) if key in view.set_aside), None)
+        if reason is None:
+            raise _Unknown(_unknown(name, view))
+        folder = os.path.dirname(self.root / name)
+        if not reason.startswith(_READABLE_ON_REQUEST) or os.path.realpath(folder) != folder:
+            raise UsageError(f"{name} is set aside ({reason}), so it is not read")
+        try:
+            return self._folder.text(name)
+        except NotText as error:
+            raise UsageError(f"{name} cannot be read as text ({error})") from None
+
+    def _chosen(self, view: _View, paths: AnyPath | Iterable[AnyPath]) -> list[File]:
+        given = [paths] if isinstance(paths, str | os.PathLike | File) else list(paths)
+        names = [self._name(path) for path in given]
+        exact = {name: view.index.files[name] for name in names if name in view.index.files}
+        globs = Globs(name for name in names if name not in exact)
+        for glob in globs.globs:
+            if not glob.startswith("!") and not any(map(Globs(glob).match, view.index.files)):
+                raise UsageError(_unknown(glob, view))
+        return list((exact | {file.path: file for file in view.files if globs.match(file.path)}).values())
+
+
+class _Unknown(UsageError):
+    pass
+
+
+def _unknown(name: str, view: _View) -> str:
+    paths, last = view.index.files, os.path.basename(name).lower()
+    if reason := view.set_aside.get(name) or view.set_aside.get(f"{name}/"):
+        return f"{name} is set aside ({reason}); open the repo with include=[{name!r}] to count it"
+    if inside := [path for path in paths if path.startswith(f"{name}/")]:
+        return f"{name} is a folder; name a file, such as {inside[0]}"
+    near = [path for path in paths if os.path.basename(path).lower() == last]
+    near = near or difflib.get_close_matches(name, [path for path in paths if path[:2] == name[:2]][:2000], cutoff=0.8)
+    return f"there is no {name} in {shown(str(view.root))}; " + (
+        f"did you mean {' or '.join(near[:3])}?" if near else "its `files` lists what there is"
+    )

@@ -1,0 +1,122 @@
+"""A file's definitions and imports, by tree-sitter, which reads code with errors in it too."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+from typing import TYPE_CHECKING
+
+from shoal.runtime.errors import UsageError
+from shoal.runtime.repo.grammars import BY_LANGUAGE, BY_SUFFIX, Grammar
+from shoal.runtime.repo.languages import language_of, suffix_of
+from shoal.runtime.repo.records import Definition
+from shoal.runtime.text import one_line
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node, Query
+
+MAX_PARSED_CHARACTERS = 4 * 2**20
+"""A syntax tree takes up to a hundred times the memory of its text."""
+_MAX_DEPTH = 200
+_HOLD_METHODS = frozenset({"class", "struct", "impl", "trait", "interface"})
+_WRAPPERS = frozenset({"decorated_definition", "template_declaration", "export_statement"})
+_PROSE_CELL = re.compile(r"^# %% cell \d+ \[(?!code).*?(?=^# %% cell |\Z)", re.DOTALL | re.MULTILINE)
+
+
+class Unparsed(UsageError):
+    """There is no grammar for the file, or it is too large."""
+
+
+def definitions(path: str, text: str) -> list[Definition]:
+    grammar = _grammar(path, text)
+    by_node: dict[int, tuple[Node, str, str]] = {}
+    for captures in _matches(grammar, grammar.definitions, path, text):
+        name = _text(_innermost(captures.pop("name")))
+        if owner := captures.pop("owner", None):
+            name = f"{_text(owner).lstrip('*').partition('[')[0]}.{name}"
+        ((kind, node),) = captures.items()
+        by_node.setdefault(node.id, (node, kind, name))
+    found: list[Definition] = []
+    enclosing: list[tuple[int, Definition]] = []
+    for node, kind, name in sorted(by_node.values(), key=lambda row: (row[0].start_byte, -row[0].end_byte)):
+        while enclosing and enclosing[-1][0] <= node.start_byte:
+            enclosing.pop()
+        if enclosing:
+            outer = enclosing[-1][1]
+            kind = "method" if kind == "function" and outer.kind in _HOLD_METHODS else kind
+            name = f"{outer.name}.{name}"
+        found.append(Definition(kind, name, *_extent(node)))
+        if kind != "type":  # `typedef struct a {...} b` has two names for one thing
+            enclosing.append((node.end_byte, found[-1]))
+    return found
+
+
+def definitions_if_known(path: str, text: str) -> list[Definition]:
+    try:
+        return definitions(path, text)
+    except Unparsed:
+        return []
+
+
+def imports(path: str, text: str) -> list[tuple[str, str, int]]:
+    """The module as it is written, the name that is taken from it if there is one, and the line."""
+    grammar = _grammar(path, text)
+    matches = _matches(grammar, grammar.imports, path, text)
+    return [
+        (_text(found["module"]).strip("\"'`<>"), _text(found.get("member")), found["module"].start_point[0] + 1)
+        for found in sorted(matches, key=lambda found: found["module"].start_byte)
+    ]
+
+
+def _grammar(path: str, text: str) -> Grammar:
+    grammar = BY_SUFFIX.get(suffix_of(path)) or BY_LANGUAGE.get(language_of(path, text))
+    if grammar is None:
+        raise Unparsed(f"{path} is in none of the languages that are parsed ({', '.join(BY_LANGUAGE)}); search it")
+    if len(text) > MAX_PARSED_CHARACTERS:
+        raise Unparsed(f"{path} is over {MAX_PARSED_CHARACTERS >> 20} MB, too large to parse; search it")
+    return grammar
+
+
+@functools.cache
+def _language(grammar: Grammar) -> Language:
+    from tree_sitter import Language
+
+    return Language(getattr(importlib.import_module(grammar.package), grammar.entry)())
+
+
+@functools.cache
+def _query(grammar: Grammar, patterns: str) -> Query:
+    from tree_sitter import Query
+
+    return Query(_language(grammar), patterns)
+
+
+def _matches(grammar: Grammar, patterns: str, path: str, text: str) -> list[dict[str, Node]]:
+    """In the order of the patterns, so that the first to match a node can win."""
+    from tree_sitter import Parser, QueryCursor
+
+    if path.endswith(".ipynb"):
+        text = _PROSE_CELL.sub(lambda cell: "\n" * cell[0].count("\n"), text)
+    tree = Parser(_language(grammar)).parse(text.encode())
+    cursor = QueryCursor(_query(grammar, patterns))
+    cursor.set_max_start_depth(_MAX_DEPTH)
+    matches = sorted(cursor.matches(tree.root_node), key=lambda match: match[0])
+    return [{name: nodes[0] for name, nodes in captures.items()} for _, captures in matches]
+
+
+def _innermost(node: Node) -> Node:
+    """C hides a name inside its declarator: `*(*name)(int)`."""
+    while node.type.endswith("_declarator") and node.named_children:
+        node = node.child_by_field_name("declarator") or node.named_children[-1]
+    return node
+
+
+def _extent(node: Node) -> tuple[int, int]:
+    whole = parent if (parent := node.parent) and parent.type in _WRAPPERS else node
+    row, column = node.end_point
+    return whole.start_point[0] + 1, row + (column > 0)
+
+
+def _text(node: Node | None) -> str:
+    return one_line(node.text.decode(errors="replace"), 400) if node and node.text else ""
