@@ -5,20 +5,30 @@ from __future__ import annotations
 import datetime
 import shlex
 import textwrap
+from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
 from shoal.cli.session import checked_text, new_id, open_client
+from shoal.cli.steering_commands import standing
 from shoal.cli.swarm_commands import detach_option, json_option, name_option
 from shoal.cli.terminal import give, note, say, say_json
 from shoal.cli.tree import draw_tree
 from shoal.cli.waiting import start_and_wait
-from shoal.cluster.client import Json
+from shoal.cluster.client import Client, Json
 from shoal.runtime.errors import ShoalError, UsageError
 from shoal.runtime.settings import parse_duration
-from shoal.runtime.text import counted
+from shoal.runtime.text import counted, inert
 
 _TITLES = {"cell_ended": "output", "finished": "result", "compacted": "summary"}
+
+
+def _events(client: Client, agent: str) -> Iterator[Json]:
+    query: dict[str, object] = {"agent": agent}
+    for event in client.stream("agent/log", lambda: query):
+        query["offset"] = event["offset"] + 1
+        yield event
 
 
 @click.command()
@@ -26,15 +36,35 @@ _TITLES = {"cell_ended": "output", "finished": "result", "compacted": "summary"}
 @json_option
 def log(agent: str, as_json: bool) -> None:
     """Print an agent's log."""
-    query: dict[str, object] = {"agent": agent}
-    for event in open_client().stream("agent/log", lambda: query):
-        query["offset"] = event["offset"] + 1
+    for event in _events(open_client(), agent):
         title = f"step {event['step']}" if event["kind"] == "replied" else _TITLES.get(event["kind"], event["kind"])
         if as_json:
             say_json(event)
         elif event["text"] and event["kind"] not in ("noted", "answered", "batch_opened", "job_started"):
             time = datetime.datetime.fromtimestamp(event["at"]).strftime("%Y-%m-%d %H:%M:%S")
             say(f"{time} {title}\n{textwrap.indent(event['text'], '    ')}")
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), required=False)
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+def export(agent: str, file: Path | None, force: bool) -> None:
+    """Write an agent's conversation as Markdown, to FILE or to standard output."""
+    from shoal.cli.exporting import as_markdown
+
+    client = open_client()
+    document = "".join(as_markdown(standing(client, agent)["path"], _events(client, agent)))
+    if file is None:
+        return give(document.encode(), is_text=True)
+    try:
+        with file.expanduser().open("w" if force else "x", encoding="utf-8") as out:
+            out.write(inert(document))
+    except FileExistsError:
+        raise UsageError(f"{file} exists; name another file, or add --force") from None
+    except OSError as error:
+        raise UsageError(f"cannot write {file} ({error.strerror}); name another file") from None
+    return note(f"wrote {file}")
 
 
 @click.command()
@@ -88,11 +118,10 @@ def tree(agent: str, goto: int | None, as_json: bool) -> None:
 def fork(agent: str, prompt: str | None, step: int | None, name: str | None, detach: bool, as_json: bool) -> int:
     """Start a new swarm from an agent's history and variables. With a PROMPT, run it."""
     client = open_client()
-    body = {"id": new_id(), "name": name, "step": step, "caller": client.caller}
-    body["prompt"] = None if prompt is None else checked_text(prompt, "prompt")
+    prompt = None if prompt is None else checked_text(prompt, "prompt")
 
     def start() -> Json:
-        forked: Json = client.request("POST", "agent/fork", body, agent=agent)
+        forked = start_fork(client, agent, prompt, step, name)
         if prompt is None:
             for _ in client.stream("agent/watch", lambda: {"agent": forked["id"]}):
                 pass
@@ -100,6 +129,12 @@ def fork(agent: str, prompt: str | None, step: int | None, name: str | None, det
         return forked
 
     return start_and_wait(client, start, detach or prompt is None, as_json)
+
+
+def start_fork(client: Client, agent: str, prompt: str | None, step: int | None, name: str | None) -> Json:
+    body = {"id": new_id(), "name": name, "step": step, "prompt": prompt, "caller": client.caller}
+    forked: Json = client.request("POST", "agent/fork", body, agent=agent)
+    return forked
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The `shoal` command: its list of subcommands, and the one place where errors become exit codes."""
+"""The `shoal` command: the one place where errors become exit codes."""
 
 from __future__ import annotations
 
@@ -8,51 +8,20 @@ import sys
 import click
 
 import shoal
-from shoal.cli import (
-    analyze_commands,
-    cluster_commands,
-    daemon_commands,
-    eval_commands,
-    harness_commands,
-    history_commands,
-    map_commands,
-    model_commands,
-    repl_commands,
-    steering_commands,
-    swarm_commands,
-    unattended_commands,
-    view_commands,
-)
+from shoal.cli.subcommands import Subcommands
 from shoal.cli.terminal import complain
 from shoal.runtime.errors import ShoalError, describe
 
 INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(shoal.__version__, prog_name="shoal")
 def cli() -> None:
-    """Run swarms of AI agents. Try `shoal demo`, which needs no key."""
+    """Run swarms of AI agents. Try `shoal demo`, which needs no key.
 
-
-for module in (
-    analyze_commands,
-    daemon_commands,
-    eval_commands,
-    harness_commands,
-    history_commands,
-    map_commands,
-    model_commands,
-    repl_commands,
-    steering_commands,
-    swarm_commands,
-    unattended_commands,
-    view_commands,
-):
-    for command in vars(module).values():
-        if isinstance(command, click.Command):
-            cli.add_command(command)
-cli.add_command(cluster_commands.cluster)
+    With no command, `shoal` opens the REPL, and `shoal -c` goes on with this directory's last conversation.
+    """
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ def _host(client: Client, provider: str) -> Host:
     return hosts[provider]
 
 
-def _listed(client: Client, host: Host, key: str | None) -> list[str]:
+def listed_models(client: Client, host: Host, key: str | None) -> list[str]:
     import asyncio  # with the next, slow to import for every other command
 
     from shoal.runtime.models.listing import list_models
@@ -57,7 +57,7 @@ def login(provider: str, command: str | None, no_check: bool, remove: bool) -> N
         raise UsageError("no key was given; type or pipe one, or use --command")
     if not no_check:
         try:
-            _listed(client, host, key)
+            listed_models(client, host, key)
         except ModelError as error:
             raise ModelError(f"not stored: {error}. If the provider has no list of models, use --no-check") from None
     logins.write(client.home, stored | {host.base_url: new})
@@ -81,7 +81,7 @@ def models(provider: str | None, as_json: bool) -> None:
     for name in [provider] if provider else usable:
         host = _host(client, name)
         try:
-            found = _listed(client, host, keys.get(host.base_url))
+            found = listed_models(client, host, keys.get(host.base_url))
         except ModelError as error:
             if len(usable) < 2 or provider:
                 raise

@@ -1,0 +1,87 @@
+"""What a transcript is made of, and how each event of an agent's log reads."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from shoal.cluster.client import Json
+from shoal.runtime.text import counted
+
+Kind = Literal["user", "prose", "code", "output", "result", "mail", "question", "title", "note", "error"]
+
+PROMPT = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+MAX_FILES_NAMED = 8
+_INTRODUCTION = re.compile(r"\[You are [^\n]*\](\n\n|$)")
+
+
+@dataclass(frozen=True)
+class Block:
+    kind: Kind
+    text: str
+    whole: bool = False
+    """Never folded."""
+
+
+def prose_of(reply: Json) -> str:
+    """The gateway's `text` has the code of the reply's cells after its words."""
+    code = "\n".join(call["code"] for call in reply["calls"] if call["code"])
+    return str(reply["text"]).removesuffix(code).rstrip()
+
+
+def blocks_of(event: Json) -> list[Block]:
+    return [block for block in _read(event) if block.text.strip()]
+
+
+def _read(event: Json) -> list[Block]:
+    text = event["text"]
+    match event["kind"]:
+        case "received":
+            return _mail(event)
+        case "replied":
+            cut = [Block("note", "the reply was cut off at the output limit")] if event["truncated"] else []
+            return [Block("prose", prose_of(event)), *(Block("code", call["code"]) for call in event["calls"]), *cut]
+        case "cell_ended":
+            images = f"showed the model {counted(len(event['images']), 'image')}" if event["images"] else ""
+            return [Block("output", text), Block("note", _changed(event.get("files", []))), Block("note", images)]
+        case "user_cell_started":
+            return [Block("user", "/py"), Block("code", text, whole=True)]
+        case "user_cell_ended":
+            return [Block("output", text, whole=True)]
+        case "finished":
+            return [_result(event["value"])]
+        case "failed":
+            return [Block("error", f"failed: {text}")]
+        case "interrupted":
+            return [Block("prose", text), Block("note", "interrupted")]
+        case "compacted":
+            return [Block("mail", f"[The conversation so far was summarised.]\n{text}")]
+        case "branched" | "obeyed":
+            return [Block("note", text)]
+    return []
+
+
+def _mail(event: Json) -> list[Block]:
+    """The user's own words, apart from what the runtime and other agents said in the same message."""
+    text, blocks = event["text"], []
+    introduction = _INTRODUCTION.match(text)
+    position = introduction.end() if introduction else 0
+    for start, end in event.get("said") or ([(position, len(text))] if event["from_user"] else []):
+        blocks += [Block("mail", text[position:start].strip()), Block("user", text[start:end])]
+        position = end
+    return [*blocks, Block("mail", text[position:].strip())]
+
+
+def _changed(files: list[str]) -> str:
+    more = f" and {len(files) - MAX_FILES_NAMED:,} more" if len(files) > MAX_FILES_NAMED else ""
+    return f"changed {', '.join(files[:MAX_FILES_NAMED])}{more}" if files else ""
+
+
+def _result(value: Json) -> Block:
+    if value["kind"] == "bytes" or "inline" not in value:
+        return Block("note", "its result is too large to show here, or is not text; `shoal wait` prints it")
+    if value["kind"] == "text":
+        return Block("prose", value["inline"])
+    return Block("result", json.dumps(json.loads(value["inline"]), indent=2, ensure_ascii=False))

@@ -1,0 +1,104 @@
+"""The REPL's own keys. The rest are prompt_toolkit's, which are Emacs's."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.filters import Condition, has_completions, has_focus
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+from shoal.runtime.errors import UsageError
+
+if TYPE_CHECKING:
+    from shoal.cli.repl.screen import Screen
+
+KEYS = (
+    ("Enter", "Send. While the agent works, this steers it at its next step"),
+    ("Ctrl+Q", "Queue a follow-up, for when the present work has ended"),
+    ("Alt+Enter", "New line; also Ctrl+J, or \\ before Enter"),
+    ("Ctrl+C", "Interrupt the reply or the cell; else clear the line"),
+    ("Ctrl+D", "Leave. The agents go on, and `shoal -c` comes back"),
+    ("Left", "On an empty line, the Agents View"),
+    ("Ctrl+O", "Unfold the last folded output"),
+    ("Ctrl+R", "Search what you have typed before"),
+    ("Ctrl+G", "Write in $EDITOR; also Ctrl+X Ctrl+E"),
+    ("Tab", "Complete /commands, @files and agents' names"),
+    ("!COMMAND", "Run a shell command here. The agent does not see it"),
+)
+_SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")
+
+
+def bindings(screen: Screen) -> KeyBindings:
+    keys, buffer, conversation = KeyBindings(), screen.buffer, screen.conversation
+    typing = has_focus(buffer)
+    empty = typing & Condition(lambda: not buffer.text)
+    ANSI_SEQUENCES.update(dict.fromkeys(_SHIFT_ENTER, Keys.ControlJ))
+
+    def submit(event: KeyPressEvent, follow_up: bool) -> None:
+        if (text := buffer.text).strip():
+            buffer.reset(append_to_history=True)
+            if command := screen.say(text, follow_up, screen.answering):
+                event.app.exit(result=command)
+
+    @keys.add("enter", filter=typing)
+    def _send(event: KeyPressEvent) -> None:
+        if buffer.complete_state and buffer.complete_state.current_completion:
+            buffer.complete_state = None
+            buffer.insert_text(" " * (not buffer.text.endswith("/")))
+        elif buffer.document.text_before_cursor.endswith("\\"):
+            buffer.delete_before_cursor()
+            buffer.newline(copy_margin=False)
+        else:
+            submit(event, follow_up=False)
+
+    @keys.add("c-q", filter=typing)
+    def _queue(event: KeyPressEvent) -> None:
+        submit(event, follow_up=True)
+
+    @keys.add("c-j", filter=typing)
+    @keys.add("escape", "enter", filter=typing)
+    def _new_line(event: KeyPressEvent) -> None:
+        buffer.newline(copy_margin=False)
+
+    @keys.add("c-c", filter=typing)
+    @keys.add("<sigint>")
+    def _interrupt(event: KeyPressEvent) -> None:
+        if conversation.is_working:
+            conversation.interrupt()
+        elif buffer.text:
+            buffer.reset(append_to_history=True)
+            screen.flash = "Up brings it back"
+        else:
+            screen.flash = "Nothing is running. Ctrl+D leaves"
+
+    @keys.add("c-d", filter=empty)
+    def _leave(event: KeyPressEvent) -> None:
+        event.app.exit()
+
+    @keys.add("left", filter=empty)
+    def _agents(event: KeyPressEvent) -> None:
+        event.app.exit(result="/agents")
+
+    @keys.add("c-o", filter=typing)
+    def _unfold(event: KeyPressEvent) -> None:
+        try:
+            screen.print(screen.page.render([screen.page.unfolded(None)]))
+        except UsageError as error:
+            screen.flash = str(error)
+
+    @keys.add("c-g", filter=typing)
+    @keys.add("c-x", "c-e", filter=typing)
+    def _edit(event: KeyPressEvent) -> None:
+        buffer.open_in_editor()
+
+    @keys.add("escape", filter=typing & has_completions)
+    def _close_menu(event: KeyPressEvent) -> None:
+        buffer.cancel_completion()
+
+    @keys.add("c-z")
+    def _suspend(event: KeyPressEvent) -> None:
+        event.app.suspend_to_background()
+
+    return keys

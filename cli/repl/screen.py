@@ -1,0 +1,183 @@
+"""The live part of a capable terminal: the reply so far, the prompt and the status line. All above is scrollback."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import ThreadedCompleter
+from prompt_toolkit.filters import Condition, has_completions, is_searching
+from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
+from prompt_toolkit.layout import AnyContainer, ConditionalContainer, Dimension, HSplit, Layout, VerticalAlign, Window
+from prompt_toolkit.layout.controls import BufferControl, FormattedTextControl
+from prompt_toolkit.layout.menus import CompletionsMenu
+from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
+from prompt_toolkit.output import ColorDepth, create_output
+from prompt_toolkit.styles import Style
+from prompt_toolkit.utils import get_cwidth
+from prompt_toolkit.widgets import SearchToolbar
+
+from shoal.cli.repl import keys, questions, status
+from shoal.cli.repl.blocks import PROMPT
+from shoal.cli.repl.completion import Completions
+from shoal.cli.repl.conversation import Conversation
+from shoal.cli.repl.history import load_history
+from shoal.cli.repl.page import Page, columns, write
+from shoal.cli.terminal import has_colour
+from shoal.cluster.client import Json
+from shoal.runtime.text import spell_duration
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+FRAME_SECONDS = 0.12
+MAX_INPUT_ROWS = 10
+MAX_MENU_ROWS = 8
+MAX_UNREAD_ROWS = 4
+_STYLE = {
+    "completion-menu": "bg:default fg:default",
+    "completion-menu.completion.current": "bg:default fg:ansicyan bold noreverse",
+    "completion-menu.meta.completion": "bg:default fg:default dim",
+    "completion-menu.meta.completion.current": "bg:default fg:ansicyan nodim",
+    "search-toolbar": "nobold",
+}
+
+
+class _Application(Application[str | None]):
+    def _on_resize(self) -> None:
+        """A terminal that narrows rewraps its lines, so there are more rows to erase than were drawn."""
+        if screen := self.renderer.last_rendered_screen:
+            cursor, width = screen.get_cursor_position(self.layout.current_window), columns()
+            rows = (screen.data_buffer[y] for y in range(cursor.y))
+            ends = (max((x for x, cell in row.items() if cell.char != " "), default=0) for row in rows)
+            self.output.cursor_up(sum(end // width for end in ends) + cursor.x // width)
+        super()._on_resize()
+
+
+class Screen:
+    def __init__(self, conversation: Conversation, page: Page, say: Callable[[str, bool, Json | None], str | None]):
+        """`say` is given each line, whether it is a follow-up, and what it answers. It returns any command to run."""
+        self.conversation, self.page, self.say = conversation, page, say
+        self.answering: Json | None = None
+        self.flash = ""
+        """Stands in for the status line until the next key."""
+        self.buffer = Buffer(
+            history=load_history(conversation.client.home),
+            completer=ThreadedCompleter(Completions(conversation.client)),
+            complete_while_typing=Condition(lambda: self.buffer.text.startswith("/") or "@" in self.buffer.text),
+            tempfile_suffix=".md",
+            on_text_changed=lambda _: setattr(self, "flash", ""),
+        )
+        self._working_since: float | None = None
+        output = create_output()
+        output.enable_cpr = False  # type: ignore[attr-defined]  # nothing here needs to know where the cursor is
+        self.app = _Application(
+            self._layout(),
+            Style.from_dict(_STYLE),
+            key_bindings=keys.bindings(self),
+            color_depth=ColorDepth.DEPTH_4_BIT if has_colour() else ColorDepth.DEPTH_1_BIT,
+            erase_when_done=True,
+            min_redraw_interval=0.02,
+            before_render=lambda _: self._catch_up(),
+            output=output,
+        )
+        conversation.wake = self.app.invalidate
+
+    def read(self) -> str | None:
+        """Converse until there is a command to run, which gets the terminal. None means leave."""
+        kept = self.buffer.document
+
+        def begin() -> None:
+            self.buffer.reset(kept)
+            self.app.create_background_task(self._animate())
+
+        return self.app.run(pre_run=begin)
+
+    def print(self, text: str) -> None:
+        if text:
+            self.app.renderer.erase()
+            write(text)
+
+    def _catch_up(self) -> None:
+        conversation = self.conversation
+        try:
+            self.print(self.page.render(conversation.take()))
+        except Exception as error:
+            with contextlib.suppress(Exception):  # if it is on its way out already
+                self.app.exit(exception=error)
+        if conversation.returned and not self.buffer.text:
+            self.buffer.insert_text(conversation.returned.pop(0), fire_event=False)
+        question = conversation.question
+        # Words that were begun before a question came are not its answer.
+        self.answering = question if not self.buffer.text or question == self.answering else None
+        self._working_since = (self._working_since or time.monotonic()) if conversation.is_working else None
+
+    async def _animate(self) -> None:
+        while True:
+            await asyncio.sleep(FRAME_SECONDS)
+            if self._working_since and not self.conversation.question:
+                self.app.invalidate()
+
+    def _layout(self) -> Layout:
+        search = SearchToolbar(backward_search_prompt="search history: ", ignore_case=True)
+        placeholder = ConditionalProcessor(AfterInput(self._placeholder), Condition(lambda: not self.buffer.text))
+        entry = Window(
+            BufferControl(self.buffer, [placeholder], search_buffer_control=search.control, preview_search=True),
+            height=Dimension(min=1, max=MAX_INPUT_ROWS),
+            dont_extend_height=True,
+            wrap_lines=True,
+            get_line_prefix=self._prefix,
+        )
+        footer = Window(FormattedTextControl(self._footer), height=1)
+        rows: list[AnyContainer] = [
+            Window(FormattedTextControl(self._above), dont_extend_height=True),
+            entry,
+            search,
+            CompletionsMenu(MAX_MENU_ROWS, scroll_offset=1, display_arrows=False, z_index=0),
+            ConditionalContainer(footer, ~has_completions & ~is_searching),
+        ]
+        return Layout(HSplit(rows, align=VerticalAlign.TOP), entry)
+
+    def _prefix(self, line: int, wraps: int) -> StyleAndTextTuples:
+        mark = ("bold ansiyellow", "? ") if self.answering else ("bold ansicyan", f"{PROMPT} ")
+        return [("", "  ") if line or wraps else mark]
+
+    def _placeholder(self) -> StyleAndTextTuples:
+        if self.answering:
+            hint = questions.hint(self.answering)
+        elif self.conversation.is_working:
+            hint = "Enter steers · Ctrl+Q queues · Ctrl+C interrupts"
+        else:
+            hint = "" if self.conversation.agent else "Ask anything · / for commands · ← for agents"
+        return [("dim", status.fit(hint, columns() - 3))]
+
+    def _above(self) -> StyleAndTextTuples:
+        conversation, width = self.conversation, columns() - 3
+        transcript, lines = conversation.transcript, list[StyleAndTextTuples]()
+        is_writing = bool(transcript.open_prose.strip() or transcript.open_code)
+        if conversation.link:
+            lines.append([("ansiyellow", f"! {status.fit(conversation.link, width)}")])
+        elif self._working_since and not conversation.question:
+            seconds = time.monotonic() - self._working_since
+            doing = status.fit(status.activity(conversation.progress, is_writing), width - 8)
+            age = f" {spell_duration(int(seconds))}" if seconds >= 2 else ""
+            lines.append(
+                [("ansicyan", SPINNER[int(seconds / FRAME_SECONDS) % len(SPINNER)]), ("dim", f" {doing}{age}")]
+            )
+        for message in conversation.unread[-MAX_UNREAD_ROWS:]:
+            label = "  queued: " if message.follow_up else "  next: " if conversation.progress else "  "
+            lines.append([("dim", label), ("", status.fit(message.text, width - get_cwidth(label)))])
+        typed = min(self.buffer.document.line_count, MAX_INPUT_ROWS)
+        room = max(self.app.output.get_size().rows - len(lines) - typed - 5, 1)
+        reply = self.page.open_lines(transcript.open_prose, transcript.open_code, room) if is_writing else []
+        rows = [*(ANSI(line).__pt_formatted_text__() for line in reply), *([[], *lines] if lines else [])]
+        return [fragment for row in rows for fragment in (*row, ("", "\n"))] or [("", " ")]
+
+    def _footer(self) -> StyleAndTextTuples:
+        conversation, width = self.conversation, columns() - 3
+        if self.flash:
+            return [("dim", f"  {status.fit(self.flash, width)}")]
+        model, used = conversation.client.settings.model, conversation.transcript.context_tokens
+        return [("", "  "), *status.status_line(conversation.progress, used, model, width)]

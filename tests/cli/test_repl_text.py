@@ -1,0 +1,149 @@
+"""The REPL's rules that need no terminal."""
+
+import random
+import re
+import tomllib
+
+import pytest
+from rich.cells import cell_len
+
+from shoal.cli import subcommands
+from shoal.cli.repl import calling, first_start, questions, slash, status
+from shoal.cli.repl.blocks import Block, blocks_of
+from shoal.cli.repl.page import Page
+from shoal.cli.repl.painter import Painter
+from shoal.cli.repl.transcript import Transcript
+from shoal.runtime.errors import UsageError
+
+PARTS = [
+    "# A heading",
+    "Some *words*, with `code` and 漢字.\nA second line.",
+    "- one\n- two\n\n  more of two",
+    "1. first\n\n2. second",
+    "```python\nx = 1\n\n\ny = 2\n```",
+    "| a | b |\n|---|---|\n| 1 | 2 |",
+    "> a quotation",
+    "Underlined\n---",
+]
+
+
+def draft(text, offset=5, code=""):
+    return {"kind": "draft", "offset": offset, "text": text, "code": code}
+
+
+def replied(text, offset=6):
+    usage = {"input_tokens": 10, "output_tokens": 5}
+    return {"kind": "replied", "offset": offset, "text": text, "calls": [], "truncated": False, "usage": usage}
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_streamed_reply_reads_the_same_as_a_whole_one(seed):
+    dice = random.Random(seed)
+    text = "\n\n".join(dice.sample(PARTS, 5))
+    cuts = sorted(dice.choices(range(len(text)), k=12))
+    cuts += [dice.randrange(len(text)), len(text)]  # as when a call is tried again, and says the same
+    transcript = Transcript()
+    blocks = [block for cut in cuts for block in transcript.take(draft(text[:cut]))]
+    assert blocks, "finished paragraphs do not wait for the end"
+    blocks += transcript.take(replied(text)) + transcript.take(draft(text))  # a draft may come late
+    assert Page().render(blocks) == Page().render([Block("prose", text)])
+    assert not transcript.open_prose
+
+
+def test_a_reply_that_begins_again_says_so():
+    transcript = Transcript()
+    assert transcript.take(draft("One.\n\nTwo.\n")) == [Block("prose", "One.\n\n")]
+    note, prose = transcript.take(replied("Something else."))
+    assert "began again" in note.text and prose.text == "Something else."
+
+
+@pytest.mark.parametrize("kind", ["user", "prose", "code", "output", "result", "mail", "question", "note", "error"])
+def test_no_block_carries_a_control_character_or_overflows(kind):
+    text = "a\x1b]0;title\x07b\x9b2J\rc &#13;&#12;&#27; [x](http://h/\x1b) List<int> [bold]x " + "漢字" * 70 + "\tend"
+    lines = Painter().paint(Block(kind, text, whole=True), 60)
+    assert not re.search("[\x00-\x1f\x7f-\x9f]", "".join(lines))
+    assert max(map(cell_len, lines)) <= 60
+    shown = re.sub(r"[\s│]", "", "".join(lines))
+    assert "\\x1b]0;title\\x07" in shown and "List<int>[bold]x" in shown and "漢字" * 70 in shown
+
+
+def test_long_output_folds_and_unfolds():
+    page, text = Page(), "\n".join(f"line {number}" for number in range(100))
+    folded = page.render([Block("output", text), Block("output", "x" * 5000), Block("output", "short")])
+    assert "line 3\n" in folded and "line 50" not in folded and "line 99" in folded
+    assert "92 more lines (Ctrl+O or /unfold 1)" in folded and "/unfold 2" in folded and "/unfold 3" not in folded
+    assert "line 50" in page.render([page.unfolded(1)]) and page.render([page.unfolded(None)]).count("x") == 5000
+    with pytest.raises(UsageError, match="1 to 2"):
+        page.unfolded(3)
+
+
+def test_the_users_words_are_told_from_other_mail():
+    text = "[You are a, on m.]\n\n[Result from your child b]\nyes\n\nand no\n\nNow fix it."
+    event = {"kind": "received", "text": text, "from_user": True, "said": [[text.index("Now"), len(text)]]}
+    assert blocks_of(event) == [
+        Block("mail", "[Result from your child b]\nyes\n\nand no"),
+        Block("user", "Now fix it."),
+    ]
+
+
+def test_the_status_line_keeps_what_matters_when_narrow():
+    progress = {
+        "path": "調査/a-rather-long-name",
+        "model": "provider/some-large-model",
+        "effort": "high",
+        "window": 1000,
+        "agents": {"queued": 1200, "running": 8, "waiting": 1, "done": 40, "failed": 0, "stopped": 0},
+        "usage": {"cost": 1.5, "input_tokens": 1, "output_tokens": 1},
+    } | dict.fromkeys(("goal", "settled", "follow_ups", "planning", "paused"))
+    lines = {
+        width: "".join(text for _, text in status.status_line(progress, 250, None, width)) for width in range(5, 130)
+    }
+    assert all(cell_len(line) <= width for width, line in lines.items())
+    assert lines[57] == "context 25% · $1.50 · 8 running · 1,200 queued"
+    assert lines[129].startswith("調査/a-rather-long-name · some-large-model high · context")
+
+
+@pytest.mark.parametrize(
+    ("kind", "line", "answer"),
+    [
+        ("question", "2", ("approve", "blue")),
+        ("question", "7", ("approve", "7")),
+        ("question", "no", ("approve", "no")),
+        ("plan", "Yes.", ("approve", None)),
+        ("plan", "n", ("reject", None)),
+        ("plan", "yes, but skip step 2", ("reject", "yes, but skip step 2")),
+    ],
+)
+def test_what_a_line_means_as_an_answer(kind, line, answer):
+    assert questions.read_answer({"kind": kind, "choices": ["red", "blue"]}, line) == answer
+
+
+@pytest.mark.parametrize(
+    ("text", "free_after", "words"),
+    [
+        ('don\'t  "split" -x', 0, ["--", 'don\'t  "split" -x']),
+        ("--step 3 --name 'a b' it's free", 0, ["--step", "3", "--name", "a b", "--", "it's free"]),
+        ("--detach 10m look\nagain", 1, ["--detach", "10m", "--", "look\nagain"]),
+        ("--name 'a b' c", None, ["--name", "a b", "c"]),
+    ],
+)
+def test_a_commands_last_argument_needs_no_quotes(text, free_after, words):
+    assert calling.arguments(subcommands.find("fork"), text, free_after) == words
+
+
+def test_a_mistyped_command_names_the_near_one():
+    with pytest.raises(UsageError, match="did you mean /compact"):
+        slash.find("/compcat")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_saving_a_model_keeps_the_rest_of_the_settings(tmp_path, encoding):
+    file = tmp_path / "config.toml"
+    file.write_bytes('# café\r\nmodel = "old/one"\r\nchild_model = "a/b"\r\n[hosts.x]\r\nmodel = "c"'.encode(encoding))
+    first_start.save_settings(file, {"model": 'new/"one'})
+    assert "# café" in file.read_text()
+    assert tomllib.loads(file.read_text()) == {
+        "model": 'new/"one',
+        "child_model": "a/b",
+        "hosts": {"x": {"model": "c"}},
+    }
