@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 import shlex
+import shutil
+import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -103,7 +105,7 @@ def tree(agent: str, goto: int | None, as_json: bool) -> None:
     if as_json:
         say_json(found)
     else:
-        say(draw_tree(found))
+        say(draw_tree(found, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize))
 
 
 @click.command()

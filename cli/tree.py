@@ -7,7 +7,11 @@ from collections import defaultdict
 from shoal.cluster.client import Json
 
 
-def draw_tree(tree: Json) -> str:
+def _cut(line: str, width: int) -> str:
+    return line if len(line) <= width else f"{line[: max(width - 3, 20)]}..."
+
+
+def draw_tree(tree: Json, width: int) -> str:
     own = {step["step"] for step in tree["steps"]}
     following: dict[int, list[Json]] = defaultdict(list)
     for step in tree["steps"]:
@@ -33,8 +37,10 @@ def draw_tree(tree: Json) -> str:
     while todo:
         step, first, indent = todo.pop()
         if step["asked"]:
-            lines.append(f"{first}> {step['asked']}")
+            lines.append(_cut(f"{first}> {step['asked']}", width))
         now = "  <- now" if step["step"] == tree["current"] else ""
-        lines.append(f"{indent if step['asked'] else first}{step['step']}  {step['text']}{now}")
+        lines.append(
+            _cut(f"{indent if step['asked'] else first}{step['step']}  {step['text']}", width - len(now)) + now
+        )
         add_sequels(step["step"], indent)
     return "\n".join(lines)

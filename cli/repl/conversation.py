@@ -10,6 +10,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from shoal.cli.repl import places
 from shoal.cli.repl.blocks import Block
@@ -30,7 +31,7 @@ class Unread:
     """A message that the agent has not yet been seen to read."""
 
     text: str
-    follow_up: bool
+    waits_for: Literal["nothing", "step", "assignment"] = "nothing"
     assignment: int | None = None
     """Known once the daemon has it."""
 
@@ -90,7 +91,7 @@ class Conversation:
         self._calls.join()
 
     def send(self, text: str, follow_up: bool = False) -> None:
-        message = Unread(text, follow_up)
+        message = Unread(text, "nothing" if not self.is_working else "assignment" if follow_up else "step")
 
         def deliver() -> None:
             body = {"request": new_id(), "text": text, "follow_up": follow_up, "caller": self.client.caller}
@@ -123,7 +124,7 @@ class Conversation:
                 raise
 
         self._answered.add(question["id"])
-        self.later(deliver, Unread(text or "", False))
+        self.later(deliver, Unread(text or ""))
 
     def _make_calls(self) -> None:
         while True:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import select
 from typing import TYPE_CHECKING
 
 from prompt_toolkit.filters import Condition, has_completions, has_focus
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.input.vt100_parser import Vt100Parser
+from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from shoal.runtime.errors import UsageError
@@ -27,7 +30,17 @@ KEYS = (
     ("Tab", "Complete /commands, @files and agents' names"),
     ("!COMMAND", "Run a shell command here. The agent does not see it"),
 )
+MAX_TYPED_AHEAD = 100_000
 _SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")
+
+
+def typed_ahead() -> list[KeyPress]:
+    """Lines that were entered while a command had the terminal, which turned each Enter into Ctrl+J."""
+    presses: list[KeyPress] = []
+    parser = Vt100Parser(presses.append)
+    while len(presses) < MAX_TYPED_AHEAD and select.select([0], [], [], 0)[0] and (line := os.read(0, 4096)):
+        parser.feed_and_flush(line.decode(errors="replace").replace("\n", "\r"))
+    return presses
 
 
 def bindings(screen: Screen) -> KeyBindings:

@@ -11,14 +11,14 @@ from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.filters import Condition, has_completions, is_searching
-from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
+from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
+from prompt_toolkit.input.typeahead import store_typeahead
 from prompt_toolkit.layout import AnyContainer, ConditionalContainer, Dimension, HSplit, Layout, VerticalAlign, Window
 from prompt_toolkit.layout.controls import BufferControl, FormattedTextControl
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
 from prompt_toolkit.output import ColorDepth, create_output
 from prompt_toolkit.styles import Style
-from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
 from shoal.cli.repl import keys, questions, status
@@ -36,11 +36,16 @@ FRAME_SECONDS = 0.12
 MAX_INPUT_ROWS = 10
 MAX_MENU_ROWS = 8
 MAX_UNREAD_ROWS = 4
+_WAITING = {"step": "at its next step: ", "assignment": "afterwards: "}
 _STYLE = {
     "completion-menu": "bg:default fg:default",
     "completion-menu.completion.current": "bg:default fg:ansicyan bold noreverse",
     "completion-menu.meta.completion": "bg:default fg:default dim",
     "completion-menu.meta.completion.current": "bg:default fg:ansicyan nodim",
+    "scrollbar.background": "bg:default",
+    "scrollbar.button": "bg:default",
+    "scrollbar.start": "nounderline",
+    "scrollbar.end": "nounderline",
     "search-toolbar": "nobold",
 }
 
@@ -93,6 +98,7 @@ class Screen:
             self.buffer.reset(kept)
             self.app.create_background_task(self._animate())
 
+        store_typeahead(self.app.input, keys.typed_ahead())
         return self.app.run(pre_run=begin)
 
     def print(self, text: str) -> None:
@@ -154,26 +160,31 @@ class Screen:
         return [("dim", status.fit(hint, columns() - 3))]
 
     def _above(self) -> StyleAndTextTuples:
+        transcript, work = self.conversation.transcript, self._work()
+        typed = min(self.buffer.document.line_count, MAX_INPUT_ROWS)
+        room = max(self.app.output.get_size().rows - len(work) - typed - 4, 1)
+        reply = self.page.open_lines(transcript.open_prose, transcript.open_code, room) if transcript.is_open else []
+        rows = [*(to_formatted_text(ANSI(line)) for line in reply), *work]
+        return [fragment for row in rows for fragment in (*row, ("", "\n"))] or [("", " ")]
+
+    def _work(self) -> list[StyleAndTextTuples]:
+        """What the agent is doing, between the message that is about to set it going and those that wait for it."""
         conversation, width = self.conversation, columns() - 3
-        transcript, lines = conversation.transcript, list[StyleAndTextTuples]()
-        is_writing = bool(transcript.open_prose.strip() or transcript.open_code)
+        unread, rows = conversation.unread[-MAX_UNREAD_ROWS:], list[StyleAndTextTuples]()
+        for message in (message for message in unread if message.waits_for == "nothing"):
+            rows += [[], [("dim", f"{PROMPT} "), ("bold", status.fit(message.text, width))]]
         if conversation.link:
-            lines.append([("ansiyellow", f"! {status.fit(conversation.link, width)}")])
+            rows += [[], [("ansiyellow", f"! {status.fit(conversation.link, width)}")]]
         elif self._working_since and not conversation.question:
             seconds = time.monotonic() - self._working_since
-            doing = status.fit(status.activity(conversation.progress, is_writing), width - 8)
+            doing = status.fit(status.activity(conversation.progress, conversation.transcript.is_open), width - 8)
             age = f" {spell_duration(int(seconds))}" if seconds >= 2 else ""
-            lines.append(
-                [("ansicyan", SPINNER[int(seconds / FRAME_SECONDS) % len(SPINNER)]), ("dim", f" {doing}{age}")]
-            )
-        for message in conversation.unread[-MAX_UNREAD_ROWS:]:
-            label = "  queued: " if message.follow_up else "  next: " if conversation.progress else "  "
-            lines.append([("dim", label), ("", status.fit(message.text, width - get_cwidth(label)))])
-        typed = min(self.buffer.document.line_count, MAX_INPUT_ROWS)
-        room = max(self.app.output.get_size().rows - len(lines) - typed - 5, 1)
-        reply = self.page.open_lines(transcript.open_prose, transcript.open_code, room) if is_writing else []
-        rows = [*(ANSI(line).__pt_formatted_text__() for line in reply), *([[], *lines] if lines else [])]
-        return [fragment for row in rows for fragment in (*row, ("", "\n"))] or [("", " ")]
+            frame = SPINNER[int(seconds / FRAME_SECONDS) % len(SPINNER)]
+            rows += [[], [("ansicyan", frame), ("dim", f" {doing}{age}")]]
+        for message in unread:
+            if label := _WAITING.get(message.waits_for):
+                rows.append([("dim", f"  {label}"), ("", status.fit(message.text, width - len(label)))])
+        return rows
 
     def _footer(self) -> StyleAndTextTuples:
         conversation, width = self.conversation, columns() - 3

@@ -15,6 +15,10 @@ class Transcript:
         self._given = ""
         self._replied_at = -1
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self.open_prose.strip() or self.open_code)
+
     def take(self, item: Json) -> list[Block]:
         if item["kind"] == "draft":
             return self._draft(item) if item["offset"] > self._replied_at else []
