@@ -6,9 +6,11 @@ import contextlib
 import re
 from collections.abc import Iterable
 
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
 from shoal.runtime.errors import UsageError
+from shoal.runtime.repo.libraries import past_the_project
+
+with past_the_project():
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 MAX_ALTERNATIVES = 256
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")

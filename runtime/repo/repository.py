@@ -53,14 +53,17 @@ class Repo:
         *,
         since: str | None = None,
         include: str | Iterable[str] = (),
+        changes: Changes | None = None,
         live: bool = False,
     ) -> None:
+        """`changes` stands in for git, in a copy that has no history."""
         root = Path(os.path.realpath(os.path.expanduser(path)))
         if not os.path.isdir(root):
             problem = "is a file; name its folder" if os.path.exists(root) else "does not exist; name a folder"
             raise UsageError(f"{shown(os.fspath(path))} {problem}")
         self.since = since
-        self._commit = None if since is None else starting_commit(root, since)
+        self._commit = None if since is None or changes else starting_commit(root, since)
+        self._given_changes = changes or Changes()
         self._folder = Folder(root)
         self._include = Globs(include).globs
         self._live = live
@@ -145,11 +148,16 @@ class Repo:
         return hits
 
     def outline(self, path: AnyPath) -> Outline:
-        return Outline(syntax.definitions(self._name(path), self.text(path)))
+        name = self._name(path)
+        outline = Outline(syntax.definitions(name, self.text(path)))
+        self._trail.parsed.add(name)
+        return outline
 
     def imports(self, path: AnyPath) -> list[Import]:
         name, text = self._name(path), self.text(path)
-        return self._view.resolver.imports(name, language_of(name, text), syntax.imports(name, text))
+        imports = self._view.resolver.imports(name, language_of(name, text), syntax.imports(name, text))
+        self._trail.parsed.add(name)
+        return imports
 
     def shards(self, max_tokens: int, paths: AnyPath | Iterable[AnyPath] | None = None) -> list[Shard]:
         view = self._current()
@@ -165,7 +173,7 @@ class Repo:
 
     def _look(self) -> _View:
         built = index.build(self._folder, Globs(self._include), self._latest.index if self._latest else None)
-        changes = changes_since(self.root, self._commit) if self._commit else Changes()
+        changes = changes_since(self.root, self._commit) if self._commit else self._given_changes
         files = [file for path, file in built.files.items() if path not in changes.unchanged]
         set_aside = (
             dict.fromkeys(sorted(changes.deleted - built.files.keys()), f"deleted: since {self.since}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from shoal.runtime.errors import UsageError
 from shoal.runtime.repo.grammars import BY_LANGUAGE, BY_SUFFIX, Grammar
 from shoal.runtime.repo.languages import language_of, suffix_of
+from shoal.runtime.repo.libraries import past_the_project
 from shoal.runtime.repo.records import Definition
 from shoal.runtime.text import one_line
 
@@ -80,9 +81,10 @@ def _grammar(path: str, text: str) -> Grammar:
 
 @functools.cache
 def _language(grammar: Grammar) -> Language:
-    from tree_sitter import Language
+    with past_the_project():
+        from tree_sitter import Language
 
-    return Language(getattr(importlib.import_module(grammar.package), grammar.entry)())
+        return Language(getattr(importlib.import_module(grammar.package), grammar.entry)())
 
 
 @functools.cache
@@ -94,11 +96,12 @@ def _query(grammar: Grammar, patterns: str) -> Query:
 
 def _matches(grammar: Grammar, patterns: str, path: str, text: str) -> list[dict[str, Node]]:
     """In the order of the patterns, so that the first to match a node can win."""
+    language = _language(grammar)
     from tree_sitter import Parser, QueryCursor
 
     if path.endswith(".ipynb"):
         text = _PROSE_CELL.sub(lambda cell: "\n" * cell[0].count("\n"), text)
-    tree = Parser(_language(grammar)).parse(text.encode())
+    tree = Parser(language).parse(text.encode())
     cursor = QueryCursor(_query(grammar, patterns))
     cursor.set_max_start_depth(_MAX_DEPTH)
     matches = sorted(cursor.matches(tree.root_node), key=lambda match: match[0])

@@ -13,7 +13,7 @@ class Touched(NamedTuple):
     read: dict[str, list[tuple[int, int]]]
     """By path, the ranges of lines that `read` returned, merged and in order."""
     searched: list[str]
-    """The other files that a search went through."""
+    """The other files that a search went through, or that were outlined."""
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Trail:
     ranges: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     searches: dict[tuple[str, ...] | None, str] = field(default_factory=dict)
     """By globs, the last path that a search reached."""
+    parsed: set[str] = field(default_factory=set)
 
     def note_read(self, path: str, start: int, end: int) -> None:
         merged: list[tuple[int, int]] = []
@@ -38,10 +39,10 @@ class Trail:
 
     def touched(self, paths: Iterable[str]) -> Touched:
         searches = [(None if globs is None else Globs(globs), reached) for globs, reached in self.searches.items()]
-        searched = [
+        searched = self.parsed | {
             path
             for path in paths
-            if path not in self.ranges
-            and any(path <= reached and (globs is None or globs.match(path)) for globs, reached in searches)
-        ]
-        return Touched({path: list(ranges) for path, ranges in self.ranges.items()}, searched)
+            if any(path <= reached and (globs is None or globs.match(path)) for globs, reached in searches)
+        }
+        read = {path: list(ranges) for path, ranges in self.ranges.items()}
+        return Touched(read, sorted(searched - read.keys()))
