@@ -8,10 +8,12 @@ import time
 from typing import Any, cast
 
 from shoal.actors import calls, node
+from shoal.runtime.agent.drafts import Drafts, Glimpse
 from shoal.runtime.agent.host import Host
 from shoal.runtime.agent.session import Session, Surroundings
 from shoal.runtime.contracts import Lease, Pulse
 from shoal.runtime.errors import Unreachable
+from shoal.runtime.harness.desk import HarnessDesk
 from shoal.runtime.kernel.ipython import IPythonKernel
 from shoal.runtime.models.http import HttpModel
 from shoal.runtime.storage.store import open_store
@@ -24,8 +26,11 @@ CHECK_IN_SECONDS = 60.0
 class Agent:
     def __init__(self, supervisor: Any, store_url: str) -> None:
         node.log_to(node.this_node().log)
+        self._store_url = store_url
         self._store = open_store(store_url)
         self._supervisor = cast(AgentDesk, calls.Insistent(supervisor, "agents", SUPERVISOR_PATIENCE_SECONDS))
+        self._harness = cast(HarnessDesk, calls.Insistent(supervisor, "harness", SUPERVISOR_PATIENCE_SECONDS))
+        self._drafts: dict[str, Drafts] = {}
         self._host = Host(self._be_agent)
         self._checking_in: asyncio.Task[None] | None = None
 
@@ -42,16 +47,32 @@ class Agent:
     async def _join(self, ticket: Any) -> Pulse:
         return await self._host.join(ticket)
 
+    async def _glimpse(self, agent: str, version: int | None, timeout: float) -> Glimpse | None:
+        return await self._drafts[agent].after(version, timeout) if agent in self._drafts else None
+
     async def _be_agent(self, lease: Lease) -> Pulse:
         """All that belongs to the agent is made here, so that the next one inherits nothing."""
         here = node.this_node()
         model = HttpModel(lease.credentials.keys, lease.credentials.environment)
-        world = Surroundings(
-            self._store, model, lambda: IPythonKernel(here.kernel_places), self._supervisor, time.time, here.folder
+        kernels = (
+            here.kernel_places_beside(self._store_url) if hasattr(here, "kernel_places_beside") else here.kernel_places
         )
+        world = Surroundings(
+            self._store,
+            model,
+            lambda: IPythonKernel(kernels),
+            self._supervisor,
+            self._harness,
+            time.time,
+            here.folder,
+            kernels,
+        )
+        session = Session(lease, world)
+        self._drafts = {lease.ticket.agent: session.drafts}
         try:
-            return await Session(lease, world).run()
+            return await session.run()
         finally:
+            self._drafts = {}
             await model.close()
 
     async def _exit_if_forsaken(self) -> None:

@@ -69,7 +69,9 @@ class Worker:
         while not await desk.rest(
             ticket, next(serials), Pulse(), Report(consumed=consumed, assignment=1, finished=TEXT)
         ):
-            orders = await desk.orders(ticket, consumed, lease.config.limits, False, lease.recalls)
+            orders = await desk.orders(
+                ticket, consumed, lease.config.limits, False, lease.recalls, lease.conduct, lease.harness_version
+            )
             if orders.leave:
                 break
             consumed = orders.messages[-1].seq if orders.messages else consumed

@@ -27,6 +27,8 @@ def summary(progress: Json) -> str:
 def _step_line(event: Json) -> str | None:
     if event["kind"] == "replied" and event["calls"]:
         return f"step {event['step']}: {one_line(event['text'], 100)}"
+    if event["kind"] == "gated" and event["text"]:
+        return f"gate: {one_line(event['text'], 100)}"
     return "summarised the conversation so far" if event["kind"] == "compacted" else None
 
 

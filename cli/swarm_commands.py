@@ -15,8 +15,11 @@ from shoal.cli.session import checked_text, new_id, open_client
 from shoal.cli.starting import run_swarm
 from shoal.cli.terminal import note, say, say_json, table
 from shoal.cli.waiting import start_and_wait, wait_for
+from shoal.cluster.client import Json
 from shoal.runtime import settings
 from shoal.runtime.text import counted, one_line
+
+GRILL_ROUNDS = 2
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +42,43 @@ def limit_options(command: F) -> F:
     return command
 
 
+def start_options(command: F) -> F:
+    """For any command that starts a swarm. Each is a setting."""
+    for option in (
+        click.option("--hook", metavar="CMD", help="Run this when the swarm finishes, fails, pauses or needs you."),
+        click.option("--sandbox-network", is_flag=True, default=None, help="Let the sandbox use the network."),
+        click.option("--sandbox", is_flag=True, default=None, help="Confine kernels and gates with bubblewrap."),
+        click.option("--effort", metavar="LEVEL", help="Reasoning effort, such as low or high."),
+        click.option("--model", metavar="PROVIDER/NAME", help="The model."),
+    ):
+        command = option(command)
+    return command
+
+
+def gate_options(command: F) -> F:
+    for option in (
+        click.option("--protect", metavar="PATTERN", multiple=True, help="List changes to these paths in the result."),
+        click.option("--gate-timeout", metavar="DURATION", help="The deadline of each gate (10m)."),
+        click.option(
+            "--gate", metavar="CMD", multiple=True, help="A command that must pass before the swarm finishes."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def gate_of(given: settings.Settings) -> Json:
+    return {"gates": given.gate, "gate_timeout": given.gate_timeout, "protected": given.protect}
+
+
+def planning(rounds: int) -> Json:
+    from shoal.runtime.kernel import sandbox
+
+    if why := sandbox.unavailable():
+        note(f"planning in a throwaway copy, not a read-only workspace: {why}")
+    return {"planning": True, "grill_rounds": rounds}
+
+
 @click.command()
 @click.argument("prompt")
 @name_option
@@ -46,13 +86,31 @@ def limit_options(command: F) -> F:
     "--context", type=click.Path(path_type=Path, readable=False), help="A file or folder for the variable `context`."
 )
 @click.option("--no-stdin", is_flag=True, help="Do not read piped input into `context`.")
-@click.option("--model", metavar="PROVIDER/NAME", help="The model.")
-@click.option("--effort", metavar="LEVEL", help="Reasoning effort, such as low or high.")
+@click.option("--template", metavar="NAME", help="A template from the harness, for the root.")
+@click.option("--goal", is_flag=True, help="Prompt the root again until it says that the goal is reached.")
+@click.option("--autonomous", is_flag=True, help="Have agents decide for themselves instead of asking.")
+@click.option("--plan", is_flag=True, help="Write nothing until you have approved a plan.")
+@click.option("--grill", is_flag=True, help="As --plan, and have a critic attack the plan first.")
+@click.option("--crew", is_flag=True, help="Work as a coordinator with an explorer, executors and a verifier.")
+@gate_options
+@start_options
 @limit_options
 @detach_option
 @json_option
 def run(
-    prompt: str, name: str | None, context: Path | None, no_stdin: bool, detach: bool, as_json: bool, **flags: object
+    prompt: str,
+    name: str | None,
+    context: Path | None,
+    no_stdin: bool,
+    template: str | None,
+    goal: bool,
+    autonomous: bool,
+    plan: bool,
+    grill: bool,
+    crew: bool,
+    detach: bool,
+    as_json: bool,
+    **flags: object,
 ) -> int:
     """Run a swarm until it settles, and print its result.
 
@@ -61,7 +119,10 @@ def run(
     client = open_client(**flags)
     client.settings = settings.with_model(client.settings, client.hosts, client.caller["keys"])
     prompt = checked_text(prompt, "prompt")
-    return run_swarm(client, prompt, name, read_context(context, not no_stdin), detach, as_json)
+    conduct = gate_of(client.settings) | {"autonomous": autonomous, "crew": crew}
+    conduct |= planning(GRILL_ROUNDS * grill) if plan or grill else {}
+    given = read_context(context, not no_stdin)
+    return run_swarm(client, prompt, name, given, detach, as_json, template=template, goal=goal, conduct=conduct)
 
 
 @click.command()
@@ -87,11 +148,13 @@ def wait(agent: str, as_json: bool) -> int:
 @click.argument("text")
 @click.option("--wait", "waits", is_flag=True, help="Print the result once the agent has settled.")
 @click.option("--model", metavar="PROVIDER/NAME", help="Go on with another model, keeping the history.")
+@click.option("--follow-up", is_flag=True, help="Keep it until the present assignment is done, instead of steering.")
 @json_option
-def send(agent: str, text: str, waits: bool, model: str | None, as_json: bool) -> int:
+def send(agent: str, text: str, waits: bool, model: str | None, follow_up: bool, as_json: bool) -> int:
     """Steer a working agent, or give a finished one its next assignment."""
     client = open_client(model=model)
-    message = {"request": new_id(), "text": checked_text(text, "message"), "caller": client.caller}
+    message: Json = {"request": new_id(), "text": checked_text(text, "message"), "caller": client.caller}
+    message["follow_up"] = follow_up
     if model:
         message["settings"] = dataclasses.asdict(client.settings)
     receiver = client.request("POST", "agent/messages", message, agent=agent)

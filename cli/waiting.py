@@ -11,24 +11,42 @@ from collections.abc import Callable, Iterator
 
 import click
 
+from shoal.cli import answering
 from shoal.cli.progress import choose_display
 from shoal.cli.terminal import complain, give, note, say_json
 from shoal.cluster.client import Client, Json
 
 
 def wait_for(client: Client, agent: Json, as_json: bool) -> int:
-    """Returns the exit code. `agent` has an id, and may have an assignment and an offset to start from."""
+    """Returns the exit code."""
+    return _conclude(client, watch(client, agent, as_json), as_json)
+
+
+def watch(client: Client, agent: Json, as_json: bool, observe: Callable[[Json], None] | None = None) -> Json:
+    """Show progress until there is no more, and return the last of it. `agent` has an id, and may have an assignment
+    and an offset to start from.
+    """
     query = {"agent": agent["id"], "assignment": agent.get("assignment") or None, "offset": agent.get("offset")}
     progress: Json = {}
-    with contextlib.closing(choose_display(as_json)) as display:
-        for item in client.stream("agent/watch", lambda: query):
-            if item["kind"] == "progress":
-                progress = item
-                query.update(agent=item["agent"], assignment=item["assignment"] or None)
-            else:
-                query["offset"] = item["offset"] + 1
-            display.show(item)
-    return _conclude(client, progress, as_json)
+    shown: set[str] = set()
+    while True:
+        question = None
+        with contextlib.closing(choose_display(as_json)) as display:
+            for item in client.stream("agent/watch", lambda: query):
+                if item["kind"] == "progress":
+                    progress = item
+                    query.update(agent=item["agent"], assignment=item["assignment"] or None)
+                else:
+                    query["offset"] = item["offset"] + 1
+                display.show(item)
+                if observe:
+                    observe(item)
+                if question := next((new for new in item.get("questions", ()) if new["id"] not in shown), None):
+                    break
+        if question is None:
+            return progress
+        shown.add(question["id"])
+        answering.put_to_user(client, question, as_json)
 
 
 def _conclude(client: Client, progress: Json, as_json: bool) -> int:
@@ -36,13 +54,15 @@ def _conclude(client: Client, progress: Json, as_json: bool) -> int:
     result = progress["result"] or {"outcome": "failed", "reason": "it has no result; `shoal send` gives it a task"}
     if progress["paused"]:
         result = {"outcome": "paused", "reason": progress["paused"], "at_limit": True}
-    value = result.get("value")
-    data = _fetch(client, value) if value else b""
+    value, protected = result.get("value"), result.get("protected", [])
+    data = fetch(client, value) if value else b""
     if as_json:
         outcome = {"outcome": result["outcome"], "reason": result["reason"], "value": value and _as_json(value, data)}
-        say_json({"kind": "result", "agent": progress["agent"], "path": path, **outcome})
+        say_json({"kind": "result", "agent": progress["agent"], "path": path, **outcome, "protected": protected})
     elif value:
         give(data, is_text=value["kind"] != "bytes")
+    if protected:
+        note(f"protected paths were changed: {', '.join(protected)}")
     if result["outcome"] == "done":
         return 0
     if result["outcome"] == "stopped":
@@ -52,7 +72,7 @@ def _conclude(client: Client, progress: Json, as_json: bool) -> int:
     return 3 if result.get("at_limit") else 1
 
 
-def _fetch(client: Client, value: Json) -> bytes:
+def fetch(client: Client, value: Json) -> bytes:
     if value["blob"]:
         data: bytes = client.request("GET", "values", blob=value["blob"])
         return data
@@ -65,7 +85,13 @@ def _as_json(value: Json, data: bytes) -> object:
     return data.decode() if value["kind"] == "text" else json.loads(data)
 
 
-def start_and_wait(client: Client, start: Callable[[], Json], detach: bool, as_json: bool) -> int:
+def start_and_wait(
+    client: Client,
+    start: Callable[[], Json],
+    detach: bool,
+    as_json: bool,
+    wait: Callable[[Client, Json, bool], int] = wait_for,
+) -> int:
     """For a command that sets work going, in which Ctrl+C stops that work."""
     client.connect()
     agent = None
@@ -73,7 +99,7 @@ def start_and_wait(client: Client, start: Callable[[], Json], detach: bool, as_j
         with _interrupt_put_off():  # or it could start just after we had found nothing to stop
             agent = start()
         if not detach:
-            return wait_for(client, agent, as_json)
+            return wait(client, agent, as_json)
     except KeyboardInterrupt:
         if agent:
             client.request("POST", "agent/stop", agent=agent["id"])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from aiohttp import web
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
-from shoal.runtime.contracts import Workspace
+from shoal.runtime.conduct import Verdict
+from shoal.runtime.contracts import Schema, Workspace
 from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
 from shoal.runtime.settings import Settings
@@ -17,6 +18,7 @@ from shoal.runtime.values import Value
 
 B = TypeVar("B", bound=Frozen)
 
+MAX_GRILL_ROUNDS = 10
 SWARM_ID = r"[0-9a-f]{10}"
 
 SwarmId = Annotated[str, Field(pattern=f"^{SWARM_ID}$")]
@@ -37,23 +39,87 @@ class Hello(Frozen):
     caller: Caller | None = None
 
 
-class NewSwarm(Frozen):
+class ConductChanges(Frozen):
+    model_config = ConfigDict(extra="forbid")
+
+    autonomous: bool | None = None
+    gates: tuple[Text, ...] | None = None
+    gate_timeout: Annotated[float, Field(gt=0)] | None = None
+    protected: tuple[Text, ...] | None = None
+    planning: bool | None = None
+    grill_rounds: Annotated[int, Field(ge=0, le=MAX_GRILL_ROUNDS)] | None = None
+    crew: bool | None = None
+
+
+class Brief(Frozen):
+    """How an agent is to go about what it is told."""
+
+    template: str | None = None
+    owes: Schema | None = None
+    goal: bool = False
+    conduct: ConductChanges = ConductChanges()
+
+
+class NewSwarm(Brief):
     id: SwarmId
     name: str | None = None
-    prompt: Text
+    prompt: Text | None = None
     context: Value | None = None
     directory: str
     workspace: Workspace = Workspace()
     instructions: str = ""
+    harness: dict[str, Any] = {}
     settings: Settings
     caller: Caller
 
 
-class Send(Frozen):
+class Send(Brief):
     request: str
-    text: Text
+    text: Text | None = None
+    follow_up: bool = False
     settings: Settings | None = None
     """To go on with their model."""
+    caller: Caller
+
+
+class Order(Frozen):
+    request: str
+    caller: Caller
+
+
+class Python(Order):
+    code: Text
+
+
+class ChangeModel(Order):
+    settings: Settings
+
+
+class Rename(Frozen):
+    name: str
+
+
+class ChangeGoal(Frozen):
+    action: Literal["pause", "resume", "clear"]
+    caller: Caller
+
+
+class Answer(Frozen):
+    request: str | None = None
+    question: str
+    verdict: Verdict = "approve"
+    text: Text | None = None
+    caller: Caller
+
+
+class NewTimer(Frozen):
+    id: SwarmId
+    kind: Literal["heartbeat", "schedule"]
+    text: Text
+    every: float | None = None
+    cron: str | None = None
+    at: float | None = None
+    zone: str = "UTC"
     caller: Caller
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 
+from shoal.runtime import mcp_servers
 from shoal.runtime.agent.prompt import TOOL_DESCRIPTION
-from shoal.runtime.contracts import Limits, RateSettings, SwarmConfig, WorkspaceSettings
+from shoal.runtime.contracts import Limits, RateSettings, Sandbox, SwarmConfig, WorkspaceSettings
 from shoal.runtime.errors import UsageError
 from shoal.runtime.models.catalogue import Overrides, model_spec
 from shoal.runtime.models.hosts import HOSTS, available_hosts
@@ -63,4 +64,21 @@ def swarm_config(
             setup=settings.workspace_setup,
             packages=settings.packages,
         ),
+        sandbox=_sandbox(settings),
+        kernel_memory=settings.kernel_memory,
+        mcp=mcp_servers.checked(settings.mcp),
+        subcalls=settings.subcalls,
+        hook=settings.hook or None,
+    )
+
+
+def _sandbox(settings: Settings) -> Sandbox | None:
+    if not settings.sandbox:
+        return None
+    from shoal.runtime.kernel import sandbox
+
+    if why := sandbox.unavailable():
+        raise UsageError(f"--sandbox cannot be used: {why}")
+    return Sandbox(
+        network=settings.sandbox_network, readable=settings.sandbox_readable, variables=settings.sandbox_variables
     )

@@ -14,7 +14,19 @@ from typing import Any, TypeVar, get_args
 from aiohttp import web
 
 import shoal
-from shoal.cluster import bodies, configuring, middleware, streams
+from shoal.cluster import (
+    board_routes,
+    bodies,
+    briefing,
+    conduct_routes,
+    configuring,
+    harness_routes,
+    map_routes,
+    middleware,
+    report_routes,
+    steering_routes,
+    streams,
+)
 from shoal.cluster.orders import Orders
 from shoal.cluster.steward import Steward
 from shoal.cluster.workspace_routes import WorkspaceRoutes
@@ -22,10 +34,13 @@ from shoal.runtime import environment
 from shoal.runtime.agent import branching
 from shoal.runtime.agent.history import OwnEvents
 from shoal.runtime.agent.prompt import base_prompt
-from shoal.runtime.contracts import Credentials, Profile, SwarmConfig, Task
+from shoal.runtime.contracts import Credentials, Instruction, Profile, SwarmConfig, Task
 from shoal.runtime.errors import Damaged, ShoalError, UsageError
+from shoal.runtime.harness.settings import HarnessSettings
 from shoal.runtime.home import Home
+from shoal.runtime.models.types import ModelSpec
 from shoal.runtime.packing import Kind, Packed
+from shoal.runtime.settings import Settings
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
@@ -37,6 +52,7 @@ CHANGE_SECONDS = 60.0
 IDLE_CHECK_SECONDS = 60.0
 DRAIN_SECONDS = 180.0
 MAX_UPLOAD_BYTES = 2**31
+CREW_TEMPLATE = "coordinator"
 
 
 class Gateway:
@@ -46,6 +62,7 @@ class Gateway:
         self.store = store
         self.steward = steward
         self.closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.streams = streams.Streams(store, steward, self.closing)
         self._used_at = asyncio.get_running_loop().time()
 
     def close(self, reason: str) -> None:
@@ -53,15 +70,14 @@ class Gateway:
             self.closing.set_result(reason)
 
     async def close_when_idle(self, seconds: float) -> None:
-        """After this long with no command, no work and no loaded agent."""
+        """After this long with no command, work, timer, open terminal or loaded agent."""
         loop = asyncio.get_running_loop()
         while loop.time() - self._used_at < seconds:
             await asyncio.sleep(min(seconds / 4, IDLE_CHECK_SECONDS))
             with contextlib.suppress(ShoalError):
                 status = await self.steward.users.status()
-                if not (
-                    status["working"] or status["trouble"] or any(node["loaded"] for node in status["nodes"].values())
-                ):
+                is_needed = status["working"] or status["timers"] or status["trouble"] or self.streams.followers
+                if not (is_needed or any(node["loaded"] for node in status["nodes"].values())):
                     continue
             self._used_at = loop.time()
         self.close("the daemon had nothing to do")
@@ -71,7 +87,6 @@ class Gateway:
         guards = [middleware.bearer(token)] if token else []
         app = web.Application(middlewares=[*guards, middleware.errors_as_json], client_max_size=MAX_UPLOAD_BYTES)
         copies = WorkspaceRoutes(self.store, self.steward)
-        watching = streams.Streams(self.store, self.steward, self.closing)
         app.add_routes(
             [
                 web.post("/v1/hello", self.hello),
@@ -95,11 +110,14 @@ class Gateway:
                 web.post("/v1/agent/fork", self.fork),
                 web.post("/v1/agent/rewind", self.rewind),
                 web.get("/v1/agent/tree", self.tree),
-                web.get("/v1/agent/log", watching.log),
-                web.get("/v1/agent/watch", watching.watch),
-                web.get("/v1/agent/replay", watching.replay),
+                web.get("/v1/agent/log", self.streams.log),
+                web.get("/v1/agent/watch", self.streams.watch),
+                web.get("/v1/agent/replay", self.streams.replay),
+                web.get("/v1/agent/follow", self.streams.follow),
             ]
         )
+        for more in (steering_routes, conduct_routes, board_routes, report_routes, map_routes, harness_routes):
+            app.add_routes(more.routes(self))
         return app
 
     # The daemon
@@ -118,7 +136,7 @@ class Gateway:
             )
         taken = {}
         if body.caller:
-            credentials = self._credentials(body.caller)
+            credentials = self.credentials(body.caller)
             taken = await self.steward.users.offer(credentials)
             for swarm in taken:
                 self.steward.remember(swarm, credentials)
@@ -163,18 +181,40 @@ class Gateway:
 
     async def found(self, request: web.Request) -> web.Response:
         body = await bodies.read(request, bodies.NewSwarm)
-        blobs, caller = Blobs(self.store, body.id), body.caller
-        system_prompt = await blobs.save_text(base_prompt() + body.instructions)
+        blobs, caller, config = Blobs(self.store, body.id), body.caller, await self.config_for(body)
+        if body.conduct.crew and not body.template:
+            body = body.model_copy(update={"template": CREW_TEMPLATE})
+        said, template = await briefing.instruction(body, body.prompt, config, self.steward.harness, blobs)
+        model = None
+        if template:
+            config = briefing.within(config, template)
+            model = await self.model_for(config.model, body.settings, caller, template.model, template.effort)
+            if template.max_cost:
+                configuring.check_priced(model)
+        profile = Profile(model=model, context=body.context, workspace=body.workspace)
+        task = Task(prompt=said.text, role=said.role, owes=said.owes, profile=profile)
+        return await self.start_swarm(body.id, body.name, config, task, self.credentials(caller), said)
+
+    async def config_for(self, body: bodies.NewSwarm) -> SwarmConfig:
+        system_prompt = await Blobs(self.store, body.id).save_text(base_prompt() + body.instructions)
+        keys, environment = body.caller.keys, body.caller.environment
         config = await asyncio.to_thread(
-            configuring.swarm_config, body.settings, caller.keys, caller.environment, body.directory, system_prompt
+            configuring.swarm_config, body.settings, keys, environment, body.directory, system_prompt
         )
-        task = Task(
-            prompt=await blobs.save_text(body.prompt), profile=Profile(context=body.context, workspace=body.workspace)
-        )
-        return await self._found(body.id, body.name, config, task, self._credentials(body.caller))
+        harness = HarnessSettings.model_validate(body.harness)
+        return config.model_copy(update={"harness": harness})
+
+    async def model_for(
+        self, present: ModelSpec, settings: Settings, caller: bodies.Caller, name: str | None, effort: str | None
+    ) -> ModelSpec:
+        """What is not named stays as it is."""
+        if name:
+            choice = (name, settings, caller.keys, caller.environment)
+            present = await asyncio.to_thread(configuring.chosen_model, *choice)
+        return present.model_copy(update={"effort": effort}) if effort else present
 
     async def fork(self, request: web.Request) -> web.Response:
-        body, source = await bodies.read(request, bodies.Fork), await self._locate(request)
+        body, source = await bodies.read(request, bodies.Fork), await self.locate(request)
         blobs = Blobs(self.store, body.id)
         branch = await branching.branch_at(self.store, blobs, source["id"], body.step)
         prompt = await blobs.save_text(body.prompt) if body.prompt else None
@@ -183,14 +223,23 @@ class Gateway:
             own = {"mode": "worktree", "tree": kept.tree if kept else profile.workspace.tree}
             profile = profile.model_copy(update={"workspace": profile.workspace.model_copy(update=own)})
         task = Task(prompt=prompt, profile=profile, branch=branch)
-        return await self._found(body.id, body.name, source["config"], task, self._renewed(source["id"], body.caller))
+        how = Instruction(conduct=source["conduct"].model_dump())  # or a fork would be a way past a gate or a plan
+        return await self.start_swarm(
+            body.id, body.name, source["config"], task, self._renewed(source["id"], body.caller), how
+        )
 
-    async def _found(
-        self, swarm: str, name: str | None, config: SwarmConfig, task: Task, credentials: Credentials
+    async def start_swarm(
+        self,
+        swarm: str,
+        name: str | None,
+        config: SwarmConfig,
+        task: Task,
+        credentials: Credentials,
+        how: Instruction | None = None,
     ) -> web.Response:
         self.steward.remember(swarm, credentials)
-        path = await self._change(self.steward.users.found(swarm, name, config, task, credentials))
-        return web.json_response({"id": swarm, "path": path, "assignment": 1, "offset": 0})
+        path = await self.change(self.steward.users.found(swarm, name, config, task, credentials, how))
+        return web.json_response({"id": swarm, "path": path, "assignment": 1 if task.prompt else 0, "offset": 0})
 
     async def remove(self, request: web.Request) -> web.Response:
         return await self._report_freed(await self.steward.cleaner.remove(streams.agent_in(request)))
@@ -212,40 +261,44 @@ class Gateway:
         return web.Response(body=await self.steward.users.rows(), content_type="application/json")
 
     async def send(self, request: web.Request) -> web.Response:
-        body = await bodies.read(request, bodies.Send)
-        agent = await self._prepare_to_wake(request, body.caller)
-        text = await Blobs(self.store, layout.swarm_of(agent["id"])).save_text(body.text)
-        model = None
+        body, found = await bodies.read(request, bodies.Send), await self.locate(request)
+        if body.text is None and body.conduct == bodies.ConductChanges():
+            raise UsageError("text: a message needs some")
+        if body.conduct.crew and not found["conduct"].crew:
+            body = body.model_copy(update={"template": CREW_TEMPLATE})
+        blobs, model = Blobs(self.store, layout.swarm_of(found["id"])), None
+        said, _ = await briefing.instruction(body, body.text, found["config"], self.steward.harness, blobs)
         if body.settings and body.settings.model:
-            choice = (body.settings.model, body.settings, body.caller.keys, body.caller.environment)
-            model = await asyncio.to_thread(configuring.chosen_model, *choice)
-        assignment = await self._change(self.steward.users.tell(agent["id"], body.request, text, model))
+            model = await self.model_for(found["model"], body.settings, body.caller, body.settings.model, None)
+        agent = await self.prepare_to_wake(request, body.caller)
+        said = said.model_copy(update={"model": model, "follow_up": body.follow_up})
+        assignment = await self.change(self.steward.users.instruct(agent["id"], body.request, said))
         return web.json_response(agent | {"assignment": assignment})
 
     async def resume(self, request: web.Request) -> web.Response:
         body = await bodies.read(request, bodies.Resume)
         if "max_cost" in body.limits:
-            configuring.check_priced((await self._locate(request))["config"].model)
-        agent = await self._prepare_to_wake(request, body.caller)
-        assignment = await self._change(self.steward.users.resume(agent["id"], body.limits))
+            configuring.check_priced((await self.locate(request))["config"].model)
+        agent = await self.prepare_to_wake(request, body.caller)
+        assignment = await self.change(self.steward.users.resume(agent["id"], body.limits))
         return web.json_response(agent | {"assignment": assignment})
 
     async def rewind(self, request: web.Request) -> web.Response:
         body = await bodies.read(request, bodies.Rewind)
-        agent = await self._prepare_to_wake(request, body.caller)
+        agent = await self.prepare_to_wake(request, body.caller)
         branch = await branching.branch_at(
             self.store, Blobs(self.store, layout.swarm_of(agent["id"])), agent["id"], body.step
         )
-        await self._change(self.steward.users.rewind(agent["id"], body.request, branch))
+        await self.change(self.steward.users.rewind(agent["id"], body.request, branch))
         return web.json_response(agent)
 
     async def stop(self, request: web.Request) -> web.Response:
-        agent = await self._locate(request)
-        stopped = await self._change(self.steward.users.stop(agent["id"]))
+        agent = await self.locate(request)
+        stopped = await self.change(self.steward.users.stop(agent["id"]))
         return web.json_response({"id": agent["id"], "path": agent["path"], "stopped": stopped})
 
     async def pause(self, request: web.Request) -> web.Response:
-        await self._change(self.steward.users.pause((await self._locate(request))["id"]))
+        await self.change(self.steward.users.pause((await self.locate(request))["id"]))
         return web.json_response({})
 
     async def usage(self, request: web.Request) -> web.Response:
@@ -253,7 +306,7 @@ class Gateway:
         return web.json_response({by: {name: used.model_dump() for name, used in found[by].items()} for by in found})
 
     async def tree(self, request: web.Request) -> web.Response:
-        agent = await self._locate(request)
+        agent = await self.locate(request)
         tree = await branching.steps_of(self.store, agent["id"])
         forks = await self.steward.users.forks(agent["id"])
         tree["forks"] = [
@@ -262,11 +315,11 @@ class Gateway:
         ]
         return web.json_response({"id": agent["id"], "path": agent["path"], **tree})
 
-    async def _locate(self, request: web.Request) -> dict[str, Any]:
-        return await self._change(self.steward.users.locate(streams.agent_in(request)))
+    async def locate(self, request: web.Request) -> dict[str, Any]:
+        return await self.change(self.steward.users.locate(streams.agent_in(request)))
 
-    async def _prepare_to_wake(self, request: web.Request, caller: bodies.Caller) -> dict[str, Any]:
-        agent = await self._locate(request)
+    async def prepare_to_wake(self, request: web.Request, caller: bodies.Caller) -> dict[str, Any]:
+        agent = await self.locate(request)
         swarm, credentials = layout.swarm_of(agent["id"]), self._renewed(agent["id"], caller)
         self.steward.remember(swarm, credentials)
         await self.steward.users.grant(swarm, credentials)
@@ -275,7 +328,7 @@ class Gateway:
             offset = await OwnEvents(self.store, agent["id"], agent["log_segments"]).length()
         return {"id": agent["id"], "path": agent["path"], "offset": offset}
 
-    def _credentials(self, caller: bodies.Caller) -> Credentials:
+    def credentials(self, caller: bodies.Caller) -> Credentials:
         return Credentials(
             caller.keys, environment.without_secrets(caller.environment, self.orders.store, caller.keys.values())
         )
@@ -283,9 +336,9 @@ class Gateway:
     def _renewed(self, agent: str, caller: bodies.Caller) -> Credentials:
         """A swarm keeps the environment that it began with, but takes newer keys, which may mend a wrong one."""
         held = self.steward.mandate.credentials.get(layout.swarm_of(agent))
-        return Credentials(held.keys | caller.keys, held.environment) if held else self._credentials(caller)
+        return Credentials(held.keys | caller.keys, held.environment) if held else self.credentials(caller)
 
-    async def _change(self, work: Awaitable[T]) -> T:
+    async def change(self, work: Awaitable[T]) -> T:
         try:
             return await asyncio.wait_for(work, CHANGE_SECONDS)
         except TimeoutError:

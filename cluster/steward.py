@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 from typing import Any, cast
 
@@ -16,8 +17,12 @@ from shoal.actors.roster import Roster
 from shoal.actors.supervisor import Supervisor
 from shoal.runtime.contracts import Credentials, Mandate
 from shoal.runtime.errors import Fenced, StoreUnavailable, Unreachable
+from shoal.runtime.harness.desk import HarnessDesk
 from shoal.runtime.swarm.agent_desk import AgentDesk
+from shoal.runtime.swarm.board import Board
 from shoal.runtime.swarm.cleanup import Cleaner
+from shoal.runtime.swarm.conduct_desk import ConductDesk
+from shoal.runtime.swarm.map_desk import MapDesk
 from shoal.runtime.swarm.user_desk import UserDesk
 from shoal.runtime.tasks import Signal
 
@@ -40,8 +45,13 @@ class Steward:
         )
         self._actor = options.remote(store_url)
         # A fenced supervisor is about to be replaced, or the daemon is about to stop and say why.
-        self.users = cast(UserDesk, calls.Insistent(self._actor, "users", PATIENCE_SECONDS, (Fenced,)))
-        self.cleaner = cast(Cleaner, calls.Insistent(self._actor, "cleaner", PATIENCE_SECONDS, (Fenced,)))
+        desk = functools.partial(calls.Insistent, self._actor, patience=PATIENCE_SECONDS, retried=(Fenced,))
+        self.users = cast(UserDesk, desk("users"))
+        self.cleaner = cast(Cleaner, desk("cleaner"))
+        self.conduct = cast(ConductDesk, desk("conduct"))
+        self.board = cast(Board, desk("board"))
+        self.maps = cast(MapDesk, desk("maps"))
+        self.harness = cast(HarnessDesk, desk("harness"))
         self.agents = cast(AgentDesk, calls.Insistent(self._actor, "agents", PATIENCE_SECONDS))
         self.roster = cast(Roster, calls.Insistent(self._actor, "roster", PATIENCE_SECONDS))
 

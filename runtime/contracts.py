@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from shoal.runtime.conduct import Conduct, GateRun
 from shoal.runtime.frozen import Frozen
+from shoal.runtime.harness.settings import HarnessSettings
 from shoal.runtime.models.host_rows import Host
 from shoal.runtime.models.prices import Price
 from shoal.runtime.models.types import ModelSpec, RateHints, Usage
@@ -18,6 +20,7 @@ Outcome = Literal["done", "failed", "stopped"]
 Activity = Literal["idle", "model", "cell"]
 WorkspaceMode = Literal["shared", "snapshot", "worktree"]
 Relation = Literal["user", "parent", "sibling", "child"]
+Command = Literal["interrupt", "python", "compact", "model", "refine", "gate"]
 
 
 class Limits(Frozen):
@@ -87,6 +90,12 @@ class WorkspaceSettings(Frozen):
     packages: tuple[str, ...] = ()
 
 
+class Sandbox(Frozen):
+    network: bool = False
+    readable: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+
+
 class SwarmConfig(Frozen):
     """Taken from the command that starts a swarm, and kept with it."""
 
@@ -106,6 +115,12 @@ class SwarmConfig(Frozen):
     limits: Limits = Limits()
     rates: RateSettings = RateSettings()
     workspaces: WorkspaceSettings = WorkspaceSettings()
+    harness: HarnessSettings = HarnessSettings()
+    sandbox: Sandbox | None = None
+    kernel_memory: int | None = None
+    mcp: dict[str, Any] = {}
+    subcalls: bool = True
+    hook: str | None = None
 
 
 @dataclass(frozen=True)
@@ -186,13 +201,15 @@ class Result(Frozen):
     at_limit: bool = False
     """Whether it failed by reaching a limit."""
     schema_key: str | None = None
+    protected: tuple[str, ...] = ()
+    """The protected paths that changed during it."""
 
 
 class Message(Frozen):
     """An item in a mailbox. `seq` counts from 1 for each receiver."""
 
     seq: int = 0
-    kind: Literal["text", "result", "map_ended", "reminder", "resume", "branch"]
+    kind: Literal["text", "result", "map_ended", "reminder", "resume", "branch", "notice", "command"]
     sender: str | None = None
     relation: Relation | None = None
     text: Value | None = None
@@ -205,15 +222,42 @@ class Message(Frozen):
     """To go on with."""
     batch: str | None = None
     branch: Branch | None = None
+    role: Value | None = None
+    """The prompt of a template, which comes before the text."""
+    preface: str | None = None
+    """A notice's words from the runtime, which come before its text."""
+    retracts: bool = False
+    """What the agent gave as its result was not accepted, so it no longer counts."""
+    afresh: bool = False
+    """It opens no assignment, but the count of steps begins again."""
+    question: str | None = None
+    """The id of the one that this answers."""
+    command: Command | None = None
+    """For the agent's actor, not for its model."""
+    request: str | None = None
 
 
 class Task(Frozen):
     """What a new agent is asked to do."""
 
     prompt: Value | None
+    role: Value | None = None
     owes: Schema | None = None
     profile: Profile = Profile()
     branch: Branch | None = None
+
+
+class Instruction(Frozen):
+    """What a user says to an agent, and how the swarm is to go about it."""
+
+    role: Value | None = None
+    text: Value | None = None
+    owes: Schema | None = None
+    model: ModelSpec | None = None
+    follow_up: bool = False
+    goal: bool = False
+    conduct: dict[str, Any] = {}
+    """Changes to the swarm's."""
 
 
 class MapOrder(Frozen):
@@ -272,6 +316,10 @@ class Lease:
     kept: dict[str, Kept]
     latest_snapshot: str | None
     """Of the user's directory, to go on in if that is gone."""
+    node: str
+    conduct: Conduct
+    harness: Any
+    harness_version: int
 
 
 @dataclass(frozen=True)
@@ -285,6 +333,9 @@ class Orders:
     """When this changes, the agent gives back the slots that it has kept."""
     repeat_pulse: bool
     """A new supervisor has not heard the last one."""
+    conduct: Conduct
+    harness: int
+    """A version, which changes when the harness does."""
 
 
 @dataclass(frozen=True)
@@ -299,6 +350,8 @@ class Pulse:
     model_seconds: float = 0.0
     """How long its last model call took."""
     kernel_pid: int | None = None
+    doing: str = ""
+    """The first line of the running cell."""
     trouble: str | None = None
 
 
@@ -314,6 +367,14 @@ class Report(Frozen):
     jobs: bool = False
     usage: dict[str, Usage] = {}
     log_segments: int = 0
+    lingers: bool = False
+    """It has work that holds up no result, and must stay loaded for it."""
+    novel_cells: int = 0
+    """How many of its cells were no repeat of a recent one, which is the measure of progress."""
+    asks: bool = False
+    """Its last reply ends in a question."""
+    gate: GateRun | None = None
+    """Unless it has done something since."""
 
 
 class Progress(Frozen):
@@ -328,4 +389,12 @@ class Progress(Frozen):
     trouble: str | None = None
     paused: str | None = None
     settled: bool = False
+    model: str = ""
+    effort: str | None = None
+    window: int = 0
+    activity: Activity = "idle"
+    follow_ups: int = 0
+    planning: bool = False
+    goal: dict[str, Any] | None = None
+    questions: list[dict[str, Any]] = []
     result: Result | None = None

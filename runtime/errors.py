@@ -17,6 +17,10 @@ class UnknownAgent(UsageError):
     """No agent has this path or id."""
 
 
+class StaleEdit(UsageError):
+    """The harness entry has changed since its editor read it."""
+
+
 class NotFamily(ShoalError):
     """The receiver is not the sender's parent, sibling or child."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -94,3 +95,12 @@ def shape(packed: Packed) -> str:
         return f"a str of {len(packed.data):,} bytes in {lines:,} line(s)"
     name = {b"{": "a dict", b"[": "a list", b'"': "a str", b"n": "None", b"t": "a bool", b"f": "a bool"}
     return f"{name.get(packed.data[:1], 'a number')} ({len(packed.data):,} bytes as JSON)"
+
+
+def schema_key(json_schema: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(json_schema, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def schema_on_wire(json_schema: dict[str, Any], **more: object) -> dict[str, Any]:
+    """A schema as it goes to the agent that will owe it."""
+    return {"key": schema_key(json_schema), "definition": pack({"json_schema": json_schema, **more})}

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from shoal.runtime import mcp_servers
 from shoal.runtime.errors import UsageError
 from shoal.runtime.home import Home
 from shoal.runtime.models import hosts
@@ -25,6 +26,7 @@ from shoal.runtime.text import decode
 PROJECT_FILE = Path(".shoal", "config.toml")
 NEED_TRUST = frozenset(
     {"base_url", "hosts", "price", "store", "gateway", "workspace_setup", "workspace_include", "packages"}
+    | {"gate", "hook", "mcp", "sandbox", "sandbox_network", "sandbox_readable", "sandbox_variables"}
 )
 _NOT_SETTINGS = frozenset({"home", "api_key", "token"})
 _MAX_FILE_BYTES = 2**20
@@ -61,6 +63,18 @@ class Settings:
     workspace_max: int = 2**30
     workspace_setup: str | None = None
     packages: tuple[str, ...] = ()
+    gate: tuple[str, ...] = ()
+    gate_timeout: float = 600.0
+    protect: tuple[str, ...] = ()
+    hook: str | None = None
+    sandbox: bool = False
+    sandbox_network: bool = False
+    sandbox_readable: tuple[str, ...] = ()
+    sandbox_variables: tuple[str, ...] = ()
+    kernel_memory: int | None = None
+    mcp: dict[str, Any] = dataclasses.field(default_factory=dict)
+    auto_refine: bool = False
+    subcalls: bool = True
     gateway: str | None = None
     store: str | None = None
     max_running: int | None = None
@@ -119,7 +133,7 @@ def _base_url(value: object) -> str:
 
 
 def _words(value: object) -> tuple[str, ...]:
-    return tuple(map(_word, value if isinstance(value, list) else shlex.split(_word(value))))
+    return tuple(map(_word, value if isinstance(value, list | tuple) else shlex.split(_word(value))))
 
 
 def _patterns(value: object) -> tuple[str, ...]:
@@ -152,6 +166,20 @@ def _command(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("a shell command")
     return value
+
+
+def _commands(value: object) -> tuple[str, ...]:
+    commands = tuple(map(_command, value if isinstance(value, list | tuple) else [value]))
+    if not all(command.strip() and "\0" not in command for command in commands):  # an empty one would always pass
+        raise ValueError("a shell command")
+    return commands
+
+
+def _folders(value: object) -> tuple[str, ...]:
+    paths = tuple(map(os.path.expanduser, _words(value)))
+    if not all(map(os.path.isabs, paths)):
+        raise ValueError("whole paths, such as /opt/tools or ~/.cargo")
+    return paths
 
 
 def _size(value: object) -> int:
@@ -202,6 +230,18 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "workspace_max": _size,
     "workspace_setup": _command,
     "packages": _words,
+    "gate": _commands,
+    "gate_timeout": _positive_duration,
+    "protect": _patterns,
+    "hook": _command,
+    "sandbox": _switch,
+    "sandbox_network": _switch,
+    "sandbox_readable": _folders,
+    "sandbox_variables": _words,
+    "kernel_memory": _size,
+    "mcp": _tables,
+    "auto_refine": _switch,
+    "subcalls": _switch,
     "gateway": _gateway,
     "store": _store,
     "max_running": _whole(1),
@@ -214,10 +254,13 @@ def load(home: Home, directory: Path, environment: Mapping[str, str], flags: Map
     values: dict[str, Any] = {}
     for where, name, value in _given(home, directory, environment, flags):
         try:
-            values[name] = values.get(name, {}) | _tables(value) if name == "hosts" else PARSERS[name](value)
+            parsed = PARSERS[name](value)
+            values[name] = values.get(name, {}) | parsed if isinstance(parsed, dict) else parsed
         except ValueError as wanted:
             shown = "" if name == "base_url" else f", not {value!r:.60}"  # an address may hold a password
             raise UsageError(f"{where} must be {wanted}{shown}") from None
+    if "mcp" in values:
+        values["mcp"] = mcp_servers.checked(values["mcp"])
     return Settings(**values)
 
 
@@ -245,7 +288,7 @@ def _given(
             _check_known(name, variable, lambda near: f"SHOAL_{near.upper()}")
             yield variable, name, text
     for name, value in flags.items():
-        if value is not None:
+        if value is not None and value != ():
             yield f"--{name.replace('_', '-')}", name, value
 
 

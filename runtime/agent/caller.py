@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from shoal.runtime.contracts import CallOutcome, CallWish, Permit, Ticket
 from shoal.runtime.errors import ModelError
 from shoal.runtime.models.failures import CallFailed, NoConnection, QuotaSpent, Throttled, Transient
-from shoal.runtime.models.types import Model, RateHints, Reply, Request
+from shoal.runtime.models.types import Model, Peek, RateHints, Reply, Request
 from shoal.runtime.swarm.agent_desk import AgentDesk
 from shoal.runtime.tasks import Tasks
 
@@ -49,12 +49,13 @@ class Caller:
         *,
         patient: bool,
         has_fallback: bool = False,
+        on_chunk: Callable[[Peek], None] | None = None,
     ) -> Reply:
         """Raises ModelError, or LimitReached. A server that has never answered gets little patience."""
         failures: dict[type[Transient], int] = dict.fromkeys(ATTEMPTS, 0)
         while True:
             try:
-                return await self._attempt(wish, request_with_cap, has_fallback)
+                return await self._attempt(wish, request_with_cap, has_fallback, on_chunk)
             except QuotaSpent as failure:  # without a fallback, the swarm is now paused and the next attempt waits
                 if has_fallback:
                     raise Unavailable(str(failure)) from None
@@ -69,12 +70,16 @@ class Caller:
                     await asyncio.sleep(min(max(backoff, failure.retry_after or 0), LONGEST_PAUSE_SECONDS))
 
     async def _attempt(
-        self, wish: CallWish, request_with_cap: Callable[[int | None], Request], has_fallback: bool
+        self,
+        wish: CallWish,
+        request_with_cap: Callable[[int | None], Request],
+        has_fallback: bool,
+        on_chunk: Callable[[Peek], None] | None,
     ) -> Reply:
         slot = await self._take(wish)
         outcome = CallOutcome(may_have_cost=True)  # if it is cancelled
         try:
-            reply = await self._model.attempt(request_with_cap(slot.permit.max_output))
+            reply = await self._model.attempt(request_with_cap(slot.permit.max_output), on_chunk)
             outcome = CallOutcome(usage=reply.usage, rate=reply.rate)
             return reply
         except Throttled as failure:

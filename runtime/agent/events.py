@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from shoal.runtime.conduct import GateRun
 from shoal.runtime.contracts import Branch, Schema
 from shoal.runtime.frozen import Frozen
+from shoal.runtime.harness.agent_events import HarnessEvent
 from shoal.runtime.models.types import Call, Image, ModelSpec, Usage
 from shoal.runtime.storage.log import Event
 from shoal.runtime.values import Value
@@ -36,6 +38,11 @@ class Born(Event):
     tool_description: str
 
 
+class Loaded(Event):
+    kind: Literal["loaded"] = "loaded"
+    node: str
+
+
 class Received(Event):
     """Mail and notes, consumed in the same write that shows them. With no text, there was nothing to show."""
 
@@ -52,6 +59,10 @@ class Received(Event):
     from_user: bool = False
     task: str | None = None
     """The words that opened the assignment, which outlive compaction. A resumed assignment keeps the old."""
+    said: tuple[tuple[int, int], ...] | None = None
+    """The spans of `text` that are the user's own words."""
+    retracts: bool = False
+    afresh: bool = False
 
 
 class Requested(Event):
@@ -87,6 +98,8 @@ class CellEnded(Event):
     text: str
     images: tuple[Image, ...] = ()
     """The data of each is the key of a blob."""
+    files: tuple[str, ...] = ()
+    """The paths that it changed."""
 
 
 class Finished(Event):
@@ -185,6 +198,61 @@ class Branched(Event):
     cells: int
 
 
+class Published(Event):
+    """A value for whoever reads the log, which no model sees."""
+
+    kind: Literal["published"] = "published"
+    name: str
+    value: Value
+
+
+class Obeyed(Event):
+    """A command from the user has been carried out."""
+
+    kind: Literal["obeyed"] = "obeyed"
+    through: int
+    request: str | None = None
+    text: str = ""
+    model: ModelSpec | None = None
+
+
+class Interrupted(Event):
+    """The user ended the turn. `text` is what there was of a reply, which the model is not sent."""
+
+    kind: Literal["interrupted"] = "interrupted"
+    through: int
+    text: str = ""
+
+
+class UserCellStarted(Event):
+    kind: Literal["user_cell_started"] = "user_cell_started"
+    through: int
+    request: str
+    text: str
+
+
+class UserCellEnded(Event):
+    kind: Literal["user_cell_ended"] = "user_cell_ended"
+    request: str
+    text: str
+    files: tuple[str, ...] = ()
+
+
+class Fingerprinted(Event):
+    """The digests of the protected paths, as an assignment opened."""
+
+    kind: Literal["fingerprinted"] = "fingerprinted"
+    patterns: tuple[str, ...]
+    value: Value
+
+
+class Gated(Event):
+    kind: Literal["gated"] = "gated"
+    through: int
+    run: GateRun
+    text: str
+
+
 AgentEvent = Annotated[
     Born
     | Received
@@ -203,7 +271,16 @@ AgentEvent = Annotated[
     | SnapshotTaken
     | Compacted
     | ReasoningDropped
-    | Branched,
+    | Branched
+    | Loaded
+    | Published
+    | Obeyed
+    | Interrupted
+    | UserCellStarted
+    | UserCellEnded
+    | Fingerprinted
+    | Gated
+    | HarnessEvent,
     Field(discriminator="kind"),
 ]
 
@@ -218,7 +295,5 @@ def text_of(event: AgentEvent) -> str:
         case Branched():
             how = "went back to" if event.rewound else f"forked from {event.branch.source} at"
             return f"{how} step {event.branch.step}"
-        case Received() | CellEnded() | Failed() | Noted() | JobStarted() | BatchOpened() | Compacted():
-            return event.text
         case _:
-            return ""
+            return getattr(event, "text", "")

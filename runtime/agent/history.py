@@ -13,7 +13,7 @@ from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.segments import LogReader
 
 PAGE = 500
-_EVENTS_AT_BIRTH = 2
+_EVENTS_AT_BIRTH = 3
 
 
 class OwnEvents:

@@ -35,6 +35,11 @@ class Mailbox:
         if self._interruptible:
             self._interrupt_if_urgent()
         self._changed.notify()
+        self.waits_changed.notify()
+
+    @property
+    def turn_must_end(self) -> bool:
+        return any(message.command == "interrupt" for message in self.messages)
 
     def discard_through(self, seq: int) -> None:
         self.messages = [message for message in self.messages if message.seq > seq]

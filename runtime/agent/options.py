@@ -10,6 +10,7 @@ from pydantic import ConfigDict, PositiveFloat, PositiveInt, ValidationError
 from shoal.runtime.contracts import Lease, WorkspaceMode
 from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
+from shoal.runtime.harness.template import Template
 from shoal.runtime.models.catalogue import Overrides, model_spec
 from shoal.runtime.models.hosts import available_hosts
 from shoal.runtime.models.types import ModelSpec
@@ -19,6 +20,7 @@ class Options(Frozen):
     model_config = ConfigDict(extra="forbid")
 
     name: str | None = None
+    template: str | None = None
     model: str | None = None
     effort: str | None = None
     workspace: WorkspaceMode | None = None
@@ -44,6 +46,11 @@ class Options(Frozen):
         if problem["type"] == "extra_forbidden":
             raise UsageError(f"there is no option {name!r}; the options are schema, {', '.join(cls.model_fields)}")
         raise UsageError(f"{name}={problem['input']!r:.60} will not do: {problem['msg'].lower()}")
+
+    def under(self, template: Template) -> Options:
+        """What the call names wins over what its template does."""
+        usual = template.model_dump(include={"model", "effort", "workspace", "max_tokens", "max_cost"})
+        return self.model_copy(update={name: value for name, value in usual.items() if getattr(self, name) is None})
 
     async def chosen_model(self, lease: Lease, usual: ModelSpec) -> ModelSpec:
         config, spec = lease.config, usual

@@ -27,6 +27,10 @@ def result_key(result: Result) -> str:
     return f"result {result.agent} {result.assignment}"
 
 
+def answer_key(question: str) -> str:
+    return f"result of {question}"
+
+
 class Reader:
     def __init__(
         self, lease: Lease, log: AgentLog, blobs: Blobs, mailbox: Mailbox, clock: Clock, is_held: Callable[[str], bool]
@@ -48,11 +52,17 @@ class Reader:
 
     async def show_news(self) -> None:
         state = self._log.state
-        messages = list(itertools.takewhile(lambda message: message.kind != "branch", self._mailbox.messages))
+        messages = list(
+            itertools.takewhile(lambda message: message.kind not in ("branch", "command"), self._mailbox.messages)
+        )
         shown = [message for message in messages if not self._is_for_code(message)]
         results = sum(message.kind == "result" for message in shown)
         preview = min(PREVIEW_CHARACTERS, max(LEAST_PREVIEW_CHARACTERS, ALL_PREVIEWS_CHARACTERS // max(results, 1)))
         texts = await each(shown, lambda message: self._render(message, preview))
+        own_words = [
+            await self._blobs.load_text(message.text) if message.relation == "user" and message.text else None
+            for message in shown
+        ]
         introduction = [await self._introduction()] if texts and not state.assignment else []
 
         notes = self._notes()
@@ -62,17 +72,27 @@ class Reader:
             return
         opening = [(message, text) for message, text in zip(shown, texts, strict=True) if message.opens]
         tasks = [text for message, text in opening if message.kind == "text"]
+        parts = [*introduction, *(note.text for note in notes), *texts]
+        starts = list(itertools.accumulate((len(part) + 2 for part in parts), initial=0))[len(parts) - len(texts) :]
+        said = [
+            (start + text.rfind(own), start + text.rfind(own) + len(own))
+            for own, text, start in zip(own_words, texts, starts, strict=False)
+            if own
+        ]
         self._log.append(
             events.Received(
-                text="\n\n".join([*introduction, *(note.text for note in notes), *texts]),
+                text="\n\n".join(parts),
                 through=messages[-1].seq if messages else state.consumed,
                 notes=tuple(note.key for note in notes),
-                hidden=tuple(result_key(message.result) for message in messages if message.result),
+                hidden=tuple(filter(None, map(_collected_as, messages))),
                 assignment=opening[-1][0].opens if opening else None,
                 owes=opening[-1][0].owes if opening else None,
                 task=tasks[-1] if tasks else None,
                 model=next((message.model for message in reversed(messages) if message.model), None),
                 from_user=any(message.relation == "user" for message in messages),
+                said=tuple(said) or None,
+                retracts=any(message.retracts for message in messages),
+                afresh=any(message.afresh for message in messages),
             )
         )
         self._mailbox.discard_through(state.consumed)
@@ -81,6 +101,8 @@ class Reader:
         state = self._log.state
         if message.result:
             return result_key(message.result) in state.collected or message.result.agent in self._mailbox.awaited
+        if message.question:
+            return answer_key(message.question) in state.collected or message.question in self._mailbox.awaited
         return message.batch is not None and (message.batch not in state.batches or self._is_held(message.batch))
 
     async def _render(self, message: Message, preview: int) -> str:
@@ -91,11 +113,17 @@ class Reader:
             return (
                 f"[{batch.text if batch else 'A map'} has ended. Call it again with equal arguments for its results.]"
             )
+        if message.preface:
+            return (
+                f"{message.preface}\n{await self._blobs.load_prose(message.text)}" if message.text else message.preface
+            )
         if message.text is None:
             return wording.REMINDER if message.kind == "reminder" else wording.RESUMED
         text = await self._blobs.load_text(message.text)
         if message.relation != "user":
             text = f"[{'Task' if message.opens else 'Message'} from your {message.relation} {message.sender}]\n{text}"
+        if message.role:
+            text = f"{await self._blobs.load_text(message.role)}\n\n{text}"
         if message.owes:
             schema = json.dumps(unpack(await self._blobs.load(message.owes.definition))["json_schema"])
             text += f"\n\n[Give your result with rlm.finish(value). It must fit this JSON Schema: {schema}]"
@@ -131,6 +159,18 @@ class Reader:
         own, swarms = lease.profile, config.limits
         if any((own.max_tokens, own.max_cost, swarms.max_tokens, swarms.max_cost, swarms.max_turns, swarms.max_time)):
             lines.append("You have a budget; `await rlm.usage()` shows what is left.")
+        if not config.subcalls:
+            lines.append("In this run you have no children and no rlm.ask: use plain code, and read for yourself.")
+        if config.sandbox:
+            network = "" if config.sandbox.network else ", and there is no network"
+            lines.append(f"You are in a sandbox: only your workspace and rlm.scratch can be written{network}.")
+        if config.mcp:
+            servers = wording.listed(config.mcp)
+            lines.append(f"MCP servers: {servers}. `help(rlm.mcp.NAME)` lists the tools of one, which you await.")
         if lease.profile.context:
             lines.append(f"Your variable `context` holds {shape(await self._blobs.load(lease.profile.context))}.")
         return f"[{clip(' '.join(lines), 2000)}]"
+
+
+def _collected_as(message: Message) -> str | None:
+    return result_key(message.result) if message.result else message.question and answer_key(message.question)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.asking import Asker
 from shoal.runtime.agent.batches import Batches, new_id
+from shoal.runtime.agent.crew import Crew
 from shoal.runtime.agent.history import Lineage
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.options import Options
@@ -22,8 +23,9 @@ from shoal.runtime.agent.thinker import Thinker
 from shoal.runtime.agent.workbench import Workbench
 from shoal.runtime.contracts import Branch, Lease, MapOrder, Profile, Result, Schema, Task, WorkspaceMode
 from shoal.runtime.errors import Damaged, LimitReached, UsageError
+from shoal.runtime.harness.attendant import Attendant
 from shoal.runtime.models.types import Image
-from shoal.runtime.packing import Packed
+from shoal.runtime.packing import Packed, schema_on_wire
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.swarm.agent_desk import AgentDesk
 from shoal.runtime.tasks import Signal, each
@@ -31,6 +33,7 @@ from shoal.runtime.text import MAX_MESSAGE_CHARACTERS, counted
 from shoal.runtime.values import Value
 
 MAX_IMAGES_PER_CELL = 4
+_SUBCALLS = ("spawn", "open_map", "ask_all")
 
 T = TypeVar("T")
 Wire = dict[str, Any]
@@ -50,12 +53,19 @@ class Services:
     place: Place
     lineage: Lineage
     changed: Signal
+    attendant: Attendant
+    crew: Crew
+    desks: dict[str, object]
+    """Those that serve calls named DESK.NAME."""
     _sending: asyncio.Lock = field(default_factory=asyncio.Lock)
     _serials: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
 
     async def handle(self, name: str, arguments: dict[str, Any]) -> Any:
+        desk, _, call = name.rpartition(".")
+        if name in _SUBCALLS and not self.lease.config.subcalls:
+            raise UsageError("this run has no children and no rlm.ask; use plain code, and read for yourself")
         try:
-            return await getattr(self, f"on_{name}")(**arguments)
+            return await getattr(self.desks[desk] if desk else self, f"on_{call}")(**arguments)
         finally:
             self.changed.notify()
 
@@ -73,6 +83,10 @@ class Services:
     async def _task(
         self, prompt: Packed, owes: Wire | None, options: Options, usual: WorkspaceMode, has_context: bool
     ) -> Task:
+        if options.template:
+            template = await self.attendant.template(options.template)
+            options, prompt = options.under(template), Packed("text", f"{template.prompt}\n\n".encode() + prompt.data)
+            owes = owes or (schema_on_wire(template.json_schema) if template.json_schema else None)
         model = await options.chosen_model(self.lease, self.lease.config.child_model or self.log.state.spec)
         profile = Profile(
             model=None if model == self.lease.config.model else model,
@@ -146,7 +160,7 @@ class Services:
         return Packed("bytes", await self._paused_for(self.place.diff(child)))
 
     async def on_merge(self, child: str) -> list[str]:
-        return await self._paused_for(self.place.merge(child))
+        return await self._paused_for(self.crew.merge(child))
 
     async def on_fetch(self, child: str, path: str) -> str:
         return await self._paused_for(self.place.fetch(child, path))
@@ -222,6 +236,18 @@ class Services:
     async def on_finish(self, value: Packed) -> None:
         self.log.append(events.Finished(value=await self.blobs.save(value)))
         await self.log.flush()
+
+    async def on_publish(self, name: str, value: Packed) -> None:
+        self.log.append(events.Published(name=name, value=await self.blobs.save(value)))
+
+    async def on_models(self) -> Wire:
+        own, config = self.log.state.spec, self.lease.config
+        models = {"own": own, "ask": config.ask_model or own, "child": config.child_model or own}
+        shown = {"name", "effort", "window", "max_output", "price"}
+        return {role: model.model_dump(mode="json", include=shown) for role, model in models.items()}
+
+    async def on_mcp_servers(self) -> Wire:
+        return self.lease.config.mcp
 
     async def on_image(self, media_type: str, data: Packed) -> str:
         if len(self.workbench.images) >= MAX_IMAGES_PER_CELL:

@@ -11,19 +11,28 @@ from pathlib import Path
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.asking import Asker
 from shoal.runtime.agent.batches import Batches
+from shoal.runtime.agent.cache import Cache
 from shoal.runtime.agent.caller import Caller
+from shoal.runtime.agent.commands import Commands
+from shoal.runtime.agent.conduct_services import ConductServices
+from shoal.runtime.agent.crew import Crew
+from shoal.runtime.agent.drafts import Drafts
+from shoal.runtime.agent.gate import Gate
 from shoal.runtime.agent.history import Lineage
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.memory import Memory
 from shoal.runtime.agent.place import Place
 from shoal.runtime.agent.reading import Reader
 from shoal.runtime.agent.services import Services
-from shoal.runtime.agent.state import AGENT_LOG, AgentLog
+from shoal.runtime.agent.state import AGENT_LOG, CONDUCT_NOTE, AgentLog
 from shoal.runtime.agent.thinker import Thinker
 from shoal.runtime.agent.turn import Turn
 from shoal.runtime.agent.workbench import Workbench
 from shoal.runtime.contracts import Activity, Lease, Pulse, Report
+from shoal.runtime.harness.attendant import Attendant
+from shoal.runtime.harness.desk import HarnessDesk
 from shoal.runtime.kernel.interface import Kernel
+from shoal.runtime.kernel.launch import KernelPlaces
 from shoal.runtime.models.types import Model
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
@@ -45,18 +54,28 @@ class Surroundings:
     model: Model
     new_kernel: Callable[[], Kernel]
     supervisor: AgentDesk
+    harness: HarnessDesk
     clock: Clock
     folder: Path
     """This node's place for scratch folders and copies."""
+    kernels: KernelPlaces | None = None
 
 
 class Session:
     def __init__(self, lease: Lease, world: Surroundings) -> None:
+        self.drafts = Drafts()
         self._lease = lease
         self._world = world
         self._store = PatientStore(world.store)
         self._blobs = Blobs(self._store, layout.swarm_of(lease.ticket.agent))
-        self._place = Place(lease, self._store, world.supervisor, world.folder)
+        self._place = Place(
+            lease,
+            self._store,
+            world.supervisor,
+            world.folder,
+            *([world.kernels] if hasattr(Place, "run_command") else []),
+        )
+        self._place.planning = lease.conduct.planning
         self._changed = Signal()
         self._mailbox = Mailbox(self._changed)
         self._tasks = Tasks(self._fail)
@@ -66,7 +85,8 @@ class Session:
         self._activity: Activity = "cell"
         self._activity_began = self._model_seconds = 0.0
         self._activity_changed = Signal()
-        self._limits = lease.config.limits
+        self._limits, self._conduct, self._harness_version = lease.config.limits, lease.conduct, lease.harness_version
+        self._attendant: Attendant
         self._consumed_at = (0, 0)  # a length of the log, and how much mail it had consumed by then
         self._safely_consumed = 0
         self._last_pulse: Pulse | None = None
@@ -125,14 +145,17 @@ class Session:
             await turn.run()
             if turn.reader.has_news and not log.state.error and not self._moving:
                 continue
-            standing = (log.state.finished, bool(log.state.jobs))
+            await self._attendant.after_turn()
+            standing = self._standing(log)
             if log.state.in_turn or await self._rest(log):
                 self._leaving = True
                 self._changed.notify()
                 return
-            await self._changed.until(
-                lambda: turn.reader.has_news or (log.state.finished, bool(log.state.jobs)) != standing  # noqa: B023
-            )
+            await self._changed.until(lambda: turn.reader.has_news or self._standing(log) != standing)  # noqa: B023
+
+    def _standing(self, log: AgentLog) -> object:
+        """What can change between turns that the supervisor must hear of."""
+        return log.state.finished, bool(log.state.jobs), self._attendant.is_busy
 
     def _assemble(self, log: AgentLog) -> Turn:
         lease, world, blobs, mailbox = self._lease, self._world, self._blobs, self._mailbox
@@ -147,13 +170,39 @@ class Session:
                     tool_description=config.tool_description,
                 )
             )
-        thinker = Thinker(lease, log, blobs, self._caller)
+        log.append(events.Loaded(node=lease.node))
+        thinker = Thinker(lease, log, blobs, self._caller, self.drafts)
         batches = Batches(lease.ticket.agent, log)
         workbench = self._workbench = Workbench(
-            lease, log, blobs, mailbox, self._place, world.new_kernel, self._tasks, world.clock
+            lease,
+            log,
+            blobs,
+            mailbox,
+            self._place,
+            world.new_kernel,
+            self._tasks,
+            world.clock,
+            lambda: self._conduct.planning,
         )
         asker = Asker(log, blobs, thinker, batches, mailbox, self._tasks)
         lineage = Lineage(self._store, lease.ticket.agent)
+        attendant = self._attendant = Attendant(
+            lease,
+            log,
+            blobs,
+            self._store,
+            world.harness,
+            thinker,
+            lineage,
+            mailbox,
+            self._tasks,
+            world.clock,
+            self._changed,
+        )
+        crew = Crew(lease, log, blobs, world.supervisor, self._place, mailbox, lambda: self._conduct)
+        conduct = ConductServices(
+            lease.ticket, log, blobs, world.supervisor, mailbox, self._tasks, lambda: self._leaving
+        )
         services = Services(
             lease,
             log,
@@ -167,7 +216,12 @@ class Session:
             self._place,
             lineage,
             self._changed,
+            attendant,
+            crew,
+            {"harness": attendant, "crew": crew, "conduct": conduct, "cache": Cache(self._store, config)},
         )
+        crew.handler = services.handle
+        gate = Gate(log, blobs, self._place, lambda: self._conduct)
         workbench.handler, workbench.on_cell_end = services.handle, batches.cell_ended
         reader = Reader(lease, log, blobs, mailbox, world.clock, batches.is_held)
         return Turn(
@@ -175,14 +229,28 @@ class Session:
             reader,
             thinker,
             workbench,
+            Commands(log, blobs, mailbox, thinker, workbench, gate, attendant, self._announce),
+            lambda: self._before_step(log),
             world.clock,
             lambda: self._limits.max_steps,
             self._announce,
             lambda: self._moving,
         )
 
+    async def _before_step(self, log: AgentLog) -> None:
+        self._attendant.version = self._harness_version
+        await self._attendant.before_step()
+        told = log.state.conduct_told
+        text = wording.conduct(self._conduct, self._lease.depth == 0) or (told and wording.USUAL_CONDUCT)
+        if text != told:
+            log.append(events.Noted(key=CONDUCT_NOTE, text=text, wakes=False))
+
     def _note_waking(self, log: AgentLog) -> None:
         state = log.state
+        if state.user_cell:
+            log.append(
+                events.UserCellEnded(request=state.user_cell, text="[A crash cut this off; it was not run again.]")
+            )
         for key, job in list(state.jobs.items()):
             if key in state.batches and state.cell_is_running:
                 log.append(events.Collected(key=key))  # the cell's own output will speak of it
@@ -230,6 +298,10 @@ class Session:
             at_limit=bool(state.error and state.error.limit),
             jobs=bool(state.jobs) or any(note.wakes for note in state.notes.values()),
             usage=dict(state.usage),
+            lingers=self._attendant.is_busy,
+            novel_cells=state.novel_cells,
+            asks=wording.ends_in_question(state.last_text or ""),
+            gate=state.gate,
         )
         text = await self._blobs.save_text(state.last_text) if state.last_text else None
         await log.flush()
@@ -241,9 +313,16 @@ class Session:
     async def _take_orders(self) -> None:
         while not self._leaving:
             orders = await self._world.supervisor.orders(
-                self._lease.ticket, self._mailbox.newest, self._limits, self._moving, self._caller.recalls
+                self._lease.ticket,
+                self._mailbox.newest,
+                self._limits,
+                self._moving,
+                self._caller.recalls,
+                self._conduct,
+                self._harness_version,
             )
             self._leaving, self._moving, self._limits = self._leaving or orders.leave, orders.move, orders.limits
+            self._conduct, self._harness_version = orders.conduct, orders.harness
             self._mailbox.add(orders.messages)
             if orders.recalls != self._caller.recalls:
                 self._caller.recall(orders.recalls)
@@ -267,6 +346,7 @@ class Session:
             consumed=self._safely_consumed,
             usage=dict(self._log.state.usage) if self._log else {},
             kernel_pid=self._workbench.kernel_pid if self._workbench else None,
+            doing=self._workbench.doing if self._workbench else "",
             trouble=self._store.trouble(),
         )
 

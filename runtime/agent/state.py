@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from shoal.runtime.agent import events
 from shoal.runtime.agent.events import AgentEvent, Snapshot
+from shoal.runtime.conduct import GateRun
 from shoal.runtime.contracts import Branch, Schema
+from shoal.runtime.harness.agent_events import HarnessMemory
 from shoal.runtime.models.types import AssistantText, Call, Entry, ModelSpec, ToolOutput, Usage, UserText
 from shoal.runtime.storage.log import Log, LogType
 from shoal.runtime.values import Value
@@ -16,6 +19,8 @@ T = TypeVar("T")
 
 COLLECTED_KEPT = 10_000
 OPEN_BATCHES_KEPT = 10_000
+RECENT_CELLS_KEPT = 64
+CONDUCT_NOTE = "conduct"
 
 
 @dataclass
@@ -66,12 +71,25 @@ class AgentState:
     model: ModelSpec | None = None
     answers_a_person: bool = False
 
+    user_cell: str | None = None
+    """The request of the one that is running."""
+    recent_cells: list[int] = field(default_factory=list)
+    """A checksum of the code and output of each."""
+    novel_cells: int = 0
+    conduct_told: str = ""
+    fingerprint: events.Fingerprinted | None = None
+    gate: GateRun | None = None
+    harness: HarnessMemory = field(default_factory=HarnessMemory)
+
     @property
     def spec(self) -> ModelSpec:
         assert self.model is not None
         return self.model
 
     def apply(self, event: AgentEvent) -> None:
+        self.harness.apply(event)
+        if usage := vars(event).get("usage"):
+            self._count(vars(event)["model"], usage)
         match event:
             case events.Born():
                 self.born, self.model = event, event.model
@@ -83,6 +101,7 @@ class AgentState:
                 self.cell_is_running = True
             case events.CellEnded():
                 self.entries.append(ToolOutput(call=event.call, text=event.text, images=event.images))
+                self._note_novelty(self.unanswered[0].code + event.text)
                 self.cells += self.cell_is_running
                 self.cell_is_running = False
                 del self.unanswered[0]
@@ -94,6 +113,7 @@ class AgentState:
             case events.Noted():
                 self.jobs.pop(event.key, None)
                 self.notes[event.key] = event
+                self.conduct_told = event.text if event.key == CONDUCT_NOTE else self.conduct_told
             case events.JobStarted():
                 self.jobs[event.key] = event.text
             case events.Collected():
@@ -103,7 +123,6 @@ class AgentState:
             case events.BatchOpened():
                 _bounded(self.batches, OPEN_BATCHES_KEPT)[event.batch] = OpenBatch(event.key, event.text)
             case events.Answered():
-                self._count(event.model, event.usage)
                 if batch := self.batches.get(event.batch):
                     batch.answers[event.index] = event
             case events.BatchClosed():
@@ -112,8 +131,7 @@ class AgentState:
                 kept = {name: saved for name, saved in self.snapshot.variables.items() if name not in event.removed}
                 self.snapshot = event.changes.model_copy(update={"variables": kept | event.changes.variables})
             case events.Compacted():
-                self.summary = event.text
-                self._count(event.model, event.usage)
+                self.summary, self.conduct_told = event.text, ""
                 del self.entries[: max(0, event.dropped - self.inherited)]
                 self.inherited = max(0, self.inherited - event.dropped)
                 self._unsign()
@@ -121,6 +139,24 @@ class AgentState:
                 self._unsign()
             case events.Branched():
                 self._branched(event)
+            case events.Obeyed():
+                self.consumed, self.model = event.through, event.model or self.model
+            case events.Interrupted():
+                self.consumed, self.in_turn = event.through, False
+            case events.UserCellStarted():
+                self.consumed, self.user_cell, self.gate = event.through, event.request, None
+            case events.UserCellEnded():
+                self.user_cell, self.cells = None, self.cells + 1
+            case events.Fingerprinted():
+                self.fingerprint = event
+            case events.Gated():
+                self.consumed, self.gate = event.through, event.run
+
+    def _note_novelty(self, cell: str) -> None:
+        checksum = zlib.crc32(cell.encode(errors="replace"))
+        if self.cell_is_running and checksum not in self.recent_cells:
+            self.novel_cells += 1
+            self.recent_cells = [*self.recent_cells[1 - RECENT_CELLS_KEPT :], checksum]
 
     def _count(self, model: str, usage: Usage) -> None:
         self.usage[model] = self.usage[model] + usage if model in self.usage else usage
@@ -137,17 +173,20 @@ class AgentState:
         if event.assignment:
             self.assignment, self.owes, self.assignment_steps = event.assignment, event.owes, 0
         if event.task is not None:
-            self.task, self.finished, self.last_text = event.task, None, None
+            self.task, self.fingerprint = event.task, None
+        if event.task is not None or event.retracts:
+            self.finished = self.last_text = None
+        if event.afresh and not self.in_turn:
+            self.assignment_steps = 0
         if event.text:
             self.entries.append(UserText(text=event.text))
             self.turns += not self.in_turn
             self.answers_a_person = event.from_user or (self.in_turn and self.answers_a_person)
-            self.in_turn, self.finishing, self.error = True, False, None
+            self.in_turn, self.finishing, self.error, self.gate = True, False, None, None
 
     def _replied(self, event: events.Replied) -> None:
         self.steps = event.step
         self.assignment_steps += 1
-        self._count(event.model, event.usage)
         has_text = bool(event.text.strip())
         if has_text or event.calls:  # providers refuse an empty message
             self.entries.append(
@@ -164,6 +203,7 @@ class AgentState:
         self.task, self.snapshot, self.cells = event.task, event.snapshot, event.cells
         self.in_turn, self.finishing, self.error = False, False, None
         self.notes, self.batches, self.jobs, self.base_is_unsigned = {}, {}, {}, False
+        self.conduct_told = ""
         if not event.rewound:
             self.origin, self.steps = event.branch, event.branch.step
 

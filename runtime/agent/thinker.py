@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Callable
 from typing import Literal
 
 from shoal.runtime.agent import events, pieces, wording
 from shoal.runtime.agent.caller import Caller, Unavailable
+from shoal.runtime.agent.drafts import Drafts
 from shoal.runtime.agent.memory import Draft, Recall
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.contracts import CallWish, Lease
@@ -34,7 +36,8 @@ Purpose = Literal["step", "ask", "summary"]
 
 
 class Thinker:
-    def __init__(self, lease: Lease, log: AgentLog, blobs: Blobs, caller: Caller) -> None:
+    def __init__(self, lease: Lease, log: AgentLog, blobs: Blobs, caller: Caller, drafts: Drafts) -> None:
+        self.drafts = drafts
         self.recall = Recall(log.state, blobs)
         self._lease = lease
         self._log = log
@@ -59,6 +62,8 @@ class Thinker:
             if fallback is None or fallback.name == spec.name:
                 raise
             await self._step(fallback, has_fallback=False)
+        finally:
+            self.drafts.ended()
 
     async def _step(self, spec: ModelSpec, has_fallback: bool) -> None:
         overflows = 0
@@ -130,7 +135,10 @@ class Thinker:
             return request
 
         is_proven = spec.base_url == self._lease.config.model.base_url and (self._lease.depth > 0 or state.steps > 0)
-        return await self._caller.call(wish, log_and_build, patient=is_proven, has_fallback=has_fallback)
+        on_chunk = functools.partial(self.drafts.grew, self._log.length) if purpose == "step" else None
+        return await self._caller.call(
+            wish, log_and_build, patient=is_proven, has_fallback=has_fallback, on_chunk=on_chunk
+        )
 
     def _record(self, spec: ModelSpec, draft: Draft, reply: Reply) -> None:
         said, step = reply.message, self._log.state.steps + 1

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.commands import Commands
 from shoal.runtime.agent.reading import Reader
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.agent.thinker import Thinker
@@ -21,6 +22,8 @@ class Turn:
     reader: Reader
     thinker: Thinker
     workbench: Workbench
+    commands: Commands
+    before_step: Callable[[], Awaitable[None]]
     clock: Clock
     max_steps: Callable[[], int]
     announce: Callable[[Activity], None]
@@ -35,13 +38,16 @@ class Turn:
                     await self._answer_next_call()
                 if self.must_move() and state.in_turn:
                     return
+                await self.before_step()
                 await self.reader.show_news()
+                if await self.commands.obey_next():
+                    continue
                 if not state.in_turn:
                     return
                 if state.assignment_steps >= self.max_steps():
                     raise LimitReached(f"it took {self.max_steps()} steps without finishing; raise --max-steps")
                 self.announce("model")
-                await self.thinker.next_step()
+                await self.commands.unless_interrupted(self.thinker.next_step())
         except (ModelError, KernelError, WorkspaceError, LimitReached) as error:
             while state.unanswered:
                 self._answer(f"[Not run: {error}]")
@@ -54,11 +60,14 @@ class Turn:
             self._answer(wording.outcome_unknown(state, self.clock()))
         elif state.finishing:
             self._answer(wording.AFTER_FINISH)
+        elif self.commands.mailbox.turn_must_end:
+            self._answer("[Not run: the user interrupted.]")
         elif call.problem:
             self._answer(f"[Not run: {call.problem}]")
         else:
             self.announce("cell")
-            await self.workbench.run(call)
+            await self.commands.gate.take_fingerprint()
+            await self.workbench.run(call.code, events.CellStarted(call=call.id))
 
     def _answer(self, text: str) -> None:
         self.log.append(events.CellEnded(call=self.log.state.unanswered[0].id, text=text))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 
 from shoal.runtime.agent.state import AgentState
+from shoal.runtime.conduct import Conduct
 from shoal.runtime.contracts import Workspace
 from shoal.runtime.text import counted, spell_duration
 
 NAMES_SHOWN = 30
+_ASKING = re.compile(r"[?\uff1f](?=[\s*_)]|$)|\b(?:please confirm|let me know (?:which|whether|how))\b", re.IGNORECASE)
 
 NO_OUTPUT = "(no output)"
 FINISHED = "[Your result is recorded.]"
@@ -26,7 +29,13 @@ RESUMED = (
 FORKED_HERE = (
     "[You are a copy, forked from this agent in this cell. Its children are not yours. Your own task follows.]"
 )
+INTERRUPTED = "[The user interrupted your last turn.]"
+USUAL_CONDUCT = "[The special rules that you were given earlier no longer hold.]"
 BRANCHED_HERE = "[The history was branched before this cell ended. Its outcome is unknown.]"
+
+
+def ends_in_question(reply: str) -> bool:
+    return _ASKING.search(reply.strip().rpartition("\n\n")[2][-500:]) is not None
 
 
 def listed(names: Iterable[str]) -> str:
@@ -73,6 +82,26 @@ def workspace(own: Workspace, directory: str) -> str:
     kind = "a private git copy, whose changes others can merge," if own.owner else "a read-only copy"
     lacks = f"; it lacks these ignored paths: {own.lacks}" if own.lacks else ""
     return f"{kind} of {directory} (it is your current directory, so use relative paths{lacks})"
+
+
+def conduct(conduct: Conduct, is_root: bool) -> str:
+    """Empty if there is nothing special to say."""
+    rules = []
+    if conduct.planning:
+        rules.append("Planning is under way: the workspace is read-only until the user approves a plan.")
+    if conduct.planning and is_root:
+        rules.append(
+            "Study what the task needs, then reply with the plan alone: the steps, the files that each changes, "
+            "the risks, and how you will check the work."
+        )
+    if conduct.autonomous:
+        rules.append("Nobody is there to answer questions: decide for yourself, note the choice, and work to the end.")
+    if conduct.gates and is_root:
+        gates = ", ".join(f"`{gate}`" for gate in conduct.gates)
+        rules.append(f"Your finished work counts only if {gates} then passes, which the runtime checks.")
+    if conduct.protected:
+        rules.append(f"The user is told of any change to these protected paths: {listed(conduct.protected)}.")
+    return f"[{' '.join(rules)}]" if rules else ""
 
 
 def summary_request(earlier: str | None, transcript: str, size: int) -> str:

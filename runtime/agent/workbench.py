@@ -13,10 +13,10 @@ from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.contracts import Lease
 from shoal.runtime.errors import KernelError
 from shoal.runtime.kernel.interface import BadVariable, CellResult, Handler, Kernel, Seed
-from shoal.runtime.models.types import BYTES_PER_TOKEN, Call, Image, ModelSpec
+from shoal.runtime.models.types import BYTES_PER_TOKEN, Image, ModelSpec
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.tasks import Clock, Tasks, cancel
-from shoal.runtime.text import spell_duration
+from shoal.runtime.text import one_line, spell_duration
 
 MAX_OUTPUT_BYTES = 16_000
 INTERRUPT_SECONDS = 3.0
@@ -40,10 +40,12 @@ class Workbench:
         new_kernel: Callable[[], Kernel],
         tasks: Tasks,
         clock: Clock,
+        is_planning: Callable[[], bool],
     ) -> None:
         self.handler: Handler
         self.on_cell_end: Callable[[bool], None]
         """Told whether the kernel survived."""
+        self.doing = ""
         self._lease = lease
         self._log = log
         self._blobs = blobs
@@ -52,6 +54,7 @@ class Workbench:
         self._new_kernel = new_kernel
         self._tasks = tasks
         self._clock = clock
+        self._is_planning = is_planning
         self._kernel: Kernel | None = None
         self._snapshots: Snapshotter | None = None
         self._background: list[asyncio.Task[None]] = []
@@ -64,33 +67,52 @@ class Workbench:
     def kernel_pid(self) -> int | None:
         return self._kernel.pid if self._kernel and not self._kernel.death else None
 
-    async def run(self, call: Call) -> None:
+    async def run(self, code: str, started: events.CellStarted | events.UserCellStarted) -> None:
         """Run a cell and log its output. Raises KernelError if no kernel can be started."""
         if self._kernel and self._kernel.death:
             self._preface = f"[Your kernel died while it was idle ({self._kernel.death}). {self._what_comes_back()}]\n"
             await self.discard_kernel()
+        if self._place.planning != self._is_planning():
+            await self._change_ground()
         if self._kernel is None:
             await self._start()
         assert self._kernel is not None and self._snapshots is not None
         await self._snapshots.let_finish()
-        self._log.append(events.CellStarted(call=call.id))
+        if hasattr(self._place, "before_cell"):
+            await self._place.before_cell()
+        self._log.append(started)
+        self.doing = one_line(code.lstrip().partition("\n")[0], 100)
         await self._log.flush()
-        self._cell = self._tasks.spawn(self._kernel.execute(call.code))
+        self._cell = self._tasks.spawn(self._kernel.execute(code))
         timeout = self._lease.config.cell_timeout
         if await self._ends_within(self._cell, timeout):
             await self._end_cell(None)
+        elif self._mailbox.turn_must_end:
+            await self._end_cell("The user interrupted the cell." + wording.cut_off_batches(self._log.state))
         else:
             hint = "Use rlm.shell for long commands, or do less in one cell"
             await self._end_cell(f"The cell was interrupted at its deadline of {spell_duration(timeout)}. {hint}.")
+
+    async def _change_ground(self) -> None:
+        """Whether a kernel can write is settled when it starts."""
+        if self._kernel:
+            await self.save_now()
+            await self.discard_kernel()
+            self._preface += f"[Planning {'began' if self._is_planning() else 'is over'}, so this is a new kernel.]\n"
+        self._place.planning = self._is_planning()
 
     async def _ends_within(self, cell: asyncio.Task[CellResult], seconds: float) -> bool:
         """Time spent waiting for children, asks or jobs is not counted."""
         loop, mailbox = asyncio.get_running_loop(), self._mailbox
         cell.add_done_callback(lambda _: mailbox.waits_changed.notify())
-        while seconds > 0 and not cell.done():
-            await mailbox.waits_changed.until(lambda: cell.done() or not mailbox.awaited)
+
+        def is_over() -> bool:
+            return cell.done() or mailbox.turn_must_end
+
+        while seconds > 0 and not is_over():
+            await mailbox.waits_changed.until(lambda: is_over() or not mailbox.awaited)
             began = loop.time()
-            await mailbox.waits_changed.until(lambda: cell.done() or mailbox.awaited, seconds)
+            await mailbox.waits_changed.until(lambda: is_over() or mailbox.awaited, seconds)
             seconds -= max(loop.time() - began, 1e-6)
         return cell.done()
 
@@ -104,6 +126,7 @@ class Workbench:
                 await self._kernel.close()
         result = await asyncio.shield(cell)
         await self._place.save()  # before its output is logged, so that no acknowledged edit can be lost
+        files = await self._place.changed_files() if hasattr(self._place, "before_cell") else ()
         remarks = [interruption] if interruption else []
         if result.death:
             await self.discard_kernel()
@@ -119,16 +142,23 @@ class Workbench:
             + result.output.rstrip("\n")
             + (f"\n[{' '.join(remarks)}]" if remarks else "")
         )
-        self._cell, self._preface, self._place.remark = None, "", ""
+        self._cell, self._preface, self._place.remark, self.doing = None, "", "", ""
         self._log_output(
-            text.strip("\n") if text.strip() else wording.FINISHED if self._log.state.finishing else wording.NO_OUTPUT
+            text.strip("\n") if text.strip() else wording.FINISHED if self._log.state.finishing else wording.NO_OUTPUT,
+            files,
         )
         self.on_cell_end(result.death is None)
         if self._snapshots:
             self._snapshots.cell_ended()
 
-    def _log_output(self, text: str) -> None:
-        self._log.append(events.CellEnded(call=self._log.state.unanswered[0].id, text=text, images=tuple(self.images)))
+    def _log_output(self, text: str, files: tuple[str, ...] = ()) -> None:
+        state = self._log.state
+        if state.user_cell:
+            self._log.append(events.UserCellEnded(request=state.user_cell, text=text, files=files))
+        else:
+            self._log.append(
+                events.CellEnded(call=state.unanswered[0].id, text=text, images=tuple(self.images), files=files)
+            )
         self.images = []
 
     def _what_comes_back(self, running_cell: bool = False) -> str:
@@ -197,7 +227,7 @@ class Workbench:
                 "The cell was interrupted, as you or the daemon were stopped."
                 + wording.cut_off_batches(self._log.state)
             )
-        elif self._log.state.cell_is_running:
+        elif self._log.state.cell_is_running or self._log.state.user_cell:
             self._log_output("[Not run: you were stopped.]")
         if self._snapshots:
             await self._snapshots.take()

@@ -9,13 +9,16 @@ from typing import Any
 
 from shoal.runtime import errors
 from shoal.runtime.errors import UsageError
-from shoal.runtime.inkernel import editing, fanout, handles, jobs
+from shoal.runtime.inkernel import cache, conduct, crew, editing, fanout, handles, harness, jobs, mcp_tools
 from shoal.runtime.inkernel.awaiting import must_await
 from shoal.runtime.inkernel.bridge import BRIDGE
 from shoal.runtime.inkernel.handles import Handle, prose
 from shoal.runtime.inkernel.history import History
 from shoal.runtime.inkernel.schemas import Mismatch, Shape
-from shoal.runtime.packing import pack
+from shoal.runtime.packing import pack, unpack
+from shoal.runtime.text import clean
+
+MAX_CHOICES = 20
 
 
 class Rlm:
@@ -34,6 +37,14 @@ class Rlm:
     LimitReached = errors.LimitReached
     MergeConflict = errors.MergeConflict
     NotFamily = errors.NotFamily
+    StaleEdit = errors.StaleEdit
+
+    goal = conduct.Goal()
+    heartbeat = conduct.Heartbeats()
+    cache = cache.Cache()
+    harness = harness.HARNESS
+    crew = crew.CREW
+    mcp = mcp_tools.SERVERS
 
     def __init__(self) -> None:
         self._path = ""
@@ -53,7 +64,8 @@ class Rlm:
 
         It sees only `prompt`, and has `context` as a variable. If your code does not collect its result,
         that comes as a message that wakes you. The handle has .id, .name, .path, .model and .workspace.
-        Options: model; effort; max_tokens and max_cost (dollars), for it and its descendants, within
+        Options: template, the name of one in rlm.harness; model; effort;
+        max_tokens and max_cost (dollars), for it and its descendants, within
         your own; fork=True, which also gives it your history and variables;
         workspace="shared" (your own directory), "snapshot" (a read-only copy) or "worktree" (a private
         copy to edit); and for a copy, resources={"GPU": 1} and labels={...}, which choose its machine.
@@ -174,6 +186,28 @@ class Rlm:
     async def compact(self) -> None:
         """Replace your conversation so far with a summary. Variables, children and rlm.history are untouched."""
         await BRIDGE.call("compact")
+
+    @must_await
+    async def refine(self, focus: str | None = None) -> Any:
+        """Have your history reviewed, in the background, for one lesson worth keeping in the harness."""
+        return await harness.refine(focus)
+
+    @must_await
+    async def ask_user(self, question: str, choices: Iterable[str] | None = None) -> str:
+        """Wait, at no cost, for a person's answer, which is one of `choices` if you give any. It may take hours."""
+        options = [clean(str(choice)) for choice in fanout.listed(choices or (), "choices")]
+        if len(options) > MAX_CHOICES or not all(0 < len(option) <= 200 for option in options):
+            raise UsageError(f"give up to {MAX_CHOICES} choices, each of up to 200 characters")
+        return str(unpack(await BRIDGE.call("conduct.ask_user", text=prose(question, "question"), choices=options)))
+
+    def publish(self, name: str, value: Any) -> None:
+        """Log a value for the user's programs, which no model sees. Markdown named "report" opens `shoal report`."""
+        BRIDGE.call_now("publish", name=clean(str(name))[:200], value=pack(value))
+
+    def models(self) -> dict[str, dict[str, Any]]:
+        """The name, effort, window, max_output and price (dollars a million tokens) for "own", "ask" and "child"."""
+        models: dict[str, dict[str, Any]] = BRIDGE.call_now("models")
+        return models
 
     def edit(self, path: str | os.PathLike[str], old: str, new: str, *, all: bool = False) -> str:
         """Replace the one exact occurrence of `old` in a file (or every one, with all=True), and return the diff."""

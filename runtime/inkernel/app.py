@@ -24,13 +24,15 @@ from jupyter_client.session import Session
 from traitlets.config import Config
 from zmq.eventloop.zmqstream import ZMQStream
 
-from shoal.runtime.inkernel import api, awaiting, guard, images, manual
+from shoal.runtime.inkernel import api, awaiting, guard, harness, images, manual
 from shoal.runtime.inkernel.bridge import BRIDGE
 from shoal.runtime.inkernel.kernel import AgentKernel, ignore_interrupts, open_output
+from shoal.runtime.inkernel.lazy_module import LazyModule
 from shoal.runtime.inkernel.schemas import Shape
 from shoal.runtime.inkernel.shell import AgentShell, CellCompiler
 from shoal.runtime.inkernel.variables import Variables
 from shoal.runtime.packing import pack, unpack
+from shoal.runtime.repo.lazy import REPO
 
 NOT_INTERACTIVE = {
     "PAGER": "cat",
@@ -63,6 +65,7 @@ def prepare(node_folder: str) -> AgentKernel:
     shell.ast_transformers.append(awaiting.ForgiveAwait())
     shell.push({"rlm": api.rlm}, interactive=False)
     vars(builtins).update({"rlm": api.rlm, "help": manual.show_help, awaiting.HELPER_NAME: awaiting.await_if_needed})
+    vars(builtins).update(repo=REPO, analysis=LazyModule("shoal.runtime.analysis.api"))
     sys.modules["rlm"] = api.rlm  # type: ignore[assignment]  # models import it out of habit
     builtins.input = getpass.getpass = _no_input
     warnings.filterwarnings("ignore", r"To exit: use|.*pickleshare")
@@ -125,5 +128,6 @@ def main(spec: dict[str, Any], bridge: socket.socket, cell_ended: int) -> None:
     api.introduce(spec["path"], Path(spec["scratch"]))
     variables = Variables(shell.user_ns, shell.user_ns_hidden, Path(spec["folder"]))
     BRIDGE.connect(bridge, variables.dump)
+    harness.install(Path(spec["folder"]))
     BRIDGE.post("ready", unrestored=variables.restore())
     loop.run_forever()

@@ -17,14 +17,14 @@ from shoal.runtime.packing import pack
 MAX_ITEMS = 100_000
 
 
-def _listed(items: Iterable[Any], argument: str) -> list[Any]:
+def listed(items: Iterable[Any], argument: str) -> list[Any]:
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         hint = "; for a dict, pass list(d.items())" if isinstance(items, Mapping) else ""
         raise UsageError(f"{argument} must be a list, not a {type(items).__name__}{hint}")
-    listed = [item for item, _ in zip(items, range(MAX_ITEMS + 1), strict=False)]
-    if len(listed) > MAX_ITEMS:
+    found = [item for item, _ in zip(items, range(MAX_ITEMS + 1), strict=False)]
+    if len(found) > MAX_ITEMS:
         raise UsageError(f"{argument} has over {MAX_ITEMS:,} entries; put more work in each")
-    return listed
+    return found
 
 
 def _key(**arguments: object) -> str:
@@ -52,7 +52,7 @@ class MapRun:
         self._whole = whole
         self._order = {
             "prompt": prose(prompt, "prompt"),
-            "items": [pack(item) for item in _listed(items, "items")],
+            "items": [pack(item) for item in listed(items, "items")],
             "options": dict(sorted(options.items())),
         }
         self.size = len(self._order["items"])  # type: ignore[arg-type]
@@ -116,7 +116,7 @@ class MapRun:
 async def ask_all(prompts: Iterable[str], schema: Any, options: dict[str, Any]) -> list[Any]:
     check_positive(concurrency=options["concurrency"])
     shape = None if schema is None else Shape(schema)
-    texts = _listed(prompts, "prompts")
+    texts = listed(prompts, "prompts")
     packed = [prose(shape.instruct(text) if shape and isinstance(text, str) else text, "a prompt") for text in texts]
     if not packed:
         return []

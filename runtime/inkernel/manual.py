@@ -10,13 +10,24 @@ from typing import Any
 from shoal.runtime.inkernel.api import Rlm, rlm
 from shoal.runtime.inkernel.handles import Handle
 from shoal.runtime.inkernel.jobs import Job
+from shoal.runtime.inkernel.lazy_module import LazyModule
+
+PARTS = ("harness", "goal", "heartbeat", "cache", "crew")
+MORE = f"help() also explains repo, analysis, rlm.mcp and {', '.join(f'rlm.{part}' for part in PARTS)}."
 
 
 def show_help(*subjects: Any) -> None:
     """pydoc would list special methods, and not say which calls need `await`."""
     if not subjects or subjects[0] is rlm:
         sections = [_entries("rlm", Rlm), _entries("child", Handle), _entries("job", Job)]
-        print(inspect.getdoc(Rlm), *(entry for section in sections for entry in section), sep="\n\n")
+        print(inspect.getdoc(Rlm), *(entry for section in sections for entry in section), MORE, sep="\n\n")
+    elif part := next((name for name in PARTS if subjects[0] is getattr(rlm, name)), None):
+        kind = type(subjects[0])
+        print(*filter(None, [kind.__doc__ and inspect.getdoc(kind), *_entries(f"rlm.{part}", kind)]), sep="\n\n")
+    elif hasattr(type(subjects[0]), "_manual_"):
+        print(subjects[0]._manual_())
+    elif isinstance(subjects[0], LazyModule):
+        print(inspect.getdoc(subjects[0].load()))
     else:
         pydoc.help(*subjects)
 

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import hashlib
 import json
 import re
+import sys
 from typing import Any
 
 import cloudpickle
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from shoal.runtime.errors import UsageError
-from shoal.runtime.packing import BYTES_TAG, Packed, pack, unpack
+from shoal.runtime.packing import BYTES_TAG, Packed, schema_key, schema_on_wire, unpack
 from shoal.runtime.text import clip, one_line
 
 MAX_PICKLED_TYPE_BYTES = 100_000
 PROBLEMS_SHOWN = 8
+_PYTHON = list(sys.version_info[:2])
 
 KNOWN: dict[str, Any] = {}
 """The types that this kernel has asked for, by key. Snapshots include them."""
@@ -48,21 +49,23 @@ class Shape:
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps(self.json_schema, sort_keys=True).encode()).hexdigest()[:16]
+        return schema_key(self.json_schema)
 
     def for_child(self) -> dict[str, Any]:
         """The type goes along where it can, so that the child meets its validators too."""
-        definition: dict[str, Any] = {"json_schema": self.json_schema}
+        own_type = {}
         if self._adapter:
             KNOWN[self.key] = self._schema
             with contextlib.suppress(Exception):
                 if len(pickled := cloudpickle.dumps(self._schema)) <= MAX_PICKLED_TYPE_BYTES:
-                    definition["type"] = base64.b64encode(pickled).decode()
-        return {"key": self.key, "definition": pack(definition)}
+                    own_type = {"type": base64.b64encode(pickled).decode(), "python": _PYTHON}
+        return schema_on_wire(self.json_schema, **own_type)
 
     @classmethod
     def from_parent(cls, key: str, definition: Packed) -> Shape:
         fields = unpack(definition)
+        if fields.get("python", _PYTHON) != _PYTHON:  # a validator's bytecode would crash this one
+            return cls(fields["json_schema"])
         with contextlib.suppress(Exception):  # as when its module is not importable here
             # A forked child has the class already, and unpickling would rebind its methods' globals.
             return cls(KNOWN[key] if key in KNOWN else cloudpickle.loads(base64.b64decode(fields["type"])))

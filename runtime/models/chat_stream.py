@@ -104,6 +104,9 @@ class ChatBuilder(ReplyBuilder):
         self._calls.append(PartialCall(index=index))
         return self._calls[-1]
 
+    def _so_far(self) -> tuple[str, list[str]]:
+        return "".join(self._text), [call.arguments for call in self._calls]
+
     def _outcome(self) -> Outcome:
         reason = self._finish_reason.lower()
         if not reason or _FAILED.search(reason):

@@ -20,7 +20,7 @@ from shoal.runtime.models.failures import (
 from shoal.runtime.models.rates import rate_hints
 from shoal.runtime.models.replies import ReplyBuilder
 from shoal.runtime.models.sse import EventSplitter
-from shoal.runtime.models.types import RateHints, Reply, Request
+from shoal.runtime.models.types import Peek, RateHints, Reply, Request
 
 MAX_REPLY_SECONDS = 3600
 MAX_IDLE_CONNECTIONS = 1024
@@ -37,14 +37,11 @@ class HttpModel:
         # One connection to a transport: httpx's own pool slows with the square of its size.
         self._idle: dict[str, list[httpx.AsyncHTTPTransport]] = {}
 
-    async def attempt(self, request: Request, on_first_byte: Callable[[], None] | None = None) -> Reply:
-        """One try. Raises CallFailed, worded for the user.
-
-        `on_first_byte` is called when a successful response's body begins, by which time its prefix is cached.
-        """
+    async def attempt(self, request: Request, on_chunk: Callable[[Peek], None] | None = None) -> Reply:
+        """One try. Raises CallFailed, worded for the user."""
         model = request.model
         try:
-            return await self._exchange(request, on_first_byte)
+            return await self._exchange(request, on_chunk)
         except CallFailed as failure:
             explain(failure, model.name, model.base_url, self._keys.get(model.base_url), model.key_source)
             raise failure from None
@@ -54,7 +51,7 @@ class HttpModel:
             for transport in self._idle.popitem()[1]:
                 await transport.aclose()
 
-    async def _exchange(self, request: Request, on_first_byte: Callable[[], None] | None) -> Reply:
+    async def _exchange(self, request: Request, on_chunk: Callable[[Peek], None] | None) -> Reply:
         post, base_url = self._post(request), request.model.base_url
         idle = self._idle.setdefault(base_url, [])
         transport = idle.pop() if idle else connections.connect(post.url, self._environment)
@@ -70,7 +67,7 @@ class HttpModel:
                     if "html" in headers.get("content-type", ""):
                         raise classify(200, "the server sent a web page")
                     accepted = True
-                    return await _read_reply(response, request, rate, on_first_byte)
+                    return await _read_reply(response, request, rate, on_chunk)
                 finally:
                     await response.aclose()
         except (CallFailed, httpx.HTTPError, TimeoutError) as error:
@@ -96,17 +93,17 @@ class HttpModel:
 
 
 async def _read_reply(
-    response: httpx.Response, request: Request, rate: RateHints, on_first_byte: Callable[[], None] | None
+    response: httpx.Response, request: Request, rate: RateHints, on_chunk: Callable[[Peek], None] | None
 ) -> Reply:
     streamed = "json" not in response.headers.get("content-type", "")
     builder, splitter = DIALECTS[request.model.quirks.dialect].builder(request), EventSplitter()
     whole, size = bytearray(), 0
     async for chunk in response.aiter_bytes():
-        if on_first_byte and not size:
-            on_first_byte()
         connections.check_size(size := size + len(chunk))
         if streamed:
             _feed(builder, splitter.feed(chunk))
+            if on_chunk:
+                on_chunk(builder.peek)
         else:
             whole += chunk
     _feed(builder, splitter.feed(b"\n\n") if streamed else [bytes(whole)])

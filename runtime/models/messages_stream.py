@@ -53,6 +53,10 @@ class MessagesBuilder(ReplyBuilder):
         """Counts are running totals, so a later one replaces an earlier."""
         self._reported |= {name: value for name, value in (holder.get("usage") or {}).items() if value is not None}
 
+    def _so_far(self) -> tuple[str, list[str]]:
+        calls = ["".join(parts) for (_, name), parts in self._deltas.items() if name == "partial_json"]
+        return "".join(part for (_, name), parts in self._deltas.items() if name == "text" for part in parts), calls
+
     def _outcome(self) -> Outcome:
         if not self._ended or not self._stop_reason:
             raise Transient("the reply was cut off")

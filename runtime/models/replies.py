@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
+import pydantic_core
+
 from shoal.runtime.models import fences, prices
 from shoal.runtime.models.failures import ContextOverflow
 from shoal.runtime.models.history import ID_LENGTH
@@ -74,6 +76,17 @@ class ReplyBuilder(ABC):
     def _outcome(self) -> Outcome:
         """Raises unless the reply came to a proper end."""
 
+    @abstractmethod
+    def _so_far(self) -> tuple[str, list[str]]:
+        """The text, and each call's arguments, as far as they have come."""
+
+    def peek(self) -> tuple[str, str]:
+        try:
+            text, calls = self._so_far()
+        except TypeError:  # a malformed reply, which `finish` will report
+            return "", ""
+        return clean(text), clean("\n".join(map(_code_so_far, calls)))
+
     def finish(self, rate: RateHints) -> Reply:
         outcome, model = self._outcome(), self._request.model
         self._check_fit(outcome)
@@ -126,6 +139,14 @@ def count(fields: dict[str, Any] | None, name: str) -> int:
 def as_json_text(arguments: object) -> str:
     """Some servers send a call's arguments as an object."""
     return arguments if isinstance(arguments, str) else json.dumps(arguments) if arguments else ""
+
+
+def _code_so_far(arguments: str) -> str:
+    try:
+        fields = pydantic_core.from_json(clean(arguments), allow_partial="trailing-strings")
+    except ValueError:
+        return ""
+    return str(fields.get("code", "")) if isinstance(fields, dict) else ""
 
 
 def _new_id() -> str:

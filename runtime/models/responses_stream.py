@@ -48,6 +48,11 @@ class ResponsesBuilder(ReplyBuilder):
         elif kind == "error" or event.get("error"):
             raise classify(None, event)
 
+    def _so_far(self) -> tuple[str, list[str]]:
+        streamed = {place: "".join(parts) for place, parts in self._deltas.items()}
+        calls = [streamed.pop(place, "") for place, item in self._items.items() if item.get("type") == "function_call"]
+        return "".join(streamed.values()), calls
+
     def _outcome(self) -> Outcome:
         response = self._response
         if response and response.get("error"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
@@ -141,8 +141,12 @@ class Request:
     max_output: int | None = None
 
 
+Peek = Callable[[], tuple[str, str]]
+"""Gives a streaming reply's text and code so far. Only someone who is watching pays for that."""
+
+
 class Model(Protocol):
-    async def attempt(self, request: Request) -> Reply:
+    async def attempt(self, request: Request, on_chunk: Callable[[Peek], None] | None = None) -> Reply:
         """One try at a whole reply. Raises CallFailed."""
 
 

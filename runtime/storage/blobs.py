@@ -39,3 +39,7 @@ class Blobs:
 
     async def load_text(self, value: Value) -> str:
         return (await self.load(value)).data.decode()
+
+    async def load_prose(self, value: Value) -> str:
+        """Any value as something to read."""
+        return (await self.load(value)).data.decode(errors="replace")

@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.runtime.errors import Damaged, NewerFormat
 
-FORMAT = 1
+FORMAT = 2
 
 
 def seal(body: bytes, **fields: str | int) -> bytes:

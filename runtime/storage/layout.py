@@ -8,6 +8,7 @@ MARKER = "shoal-store"
 REGISTRY = "registry"
 SWARMS = "swarms"
 TEMPORARY = "tmp"
+CACHE = "cache"
 TREES = "workspaces/trees"
 PACKS = "workspaces/packs"
 
@@ -39,6 +40,10 @@ def tree(digest: str) -> str:
 
 def pack(digest: str) -> str:
     return f"{PACKS}/{digest}"
+
+
+def cached(digest: str) -> str:
+    return f"{CACHE}/{digest}"
 
 
 def temporary(name: str) -> str:

@@ -6,6 +6,7 @@ import asyncio
 import dataclasses
 from typing import Any
 
+from shoal.runtime.conduct import Conduct, Goal, Question, Timer
 from shoal.runtime.contracts import (
     CallOutcome,
     CallWish,
@@ -26,9 +27,10 @@ from shoal.runtime.contracts import (
 )
 from shoal.runtime.errors import Fenced, UsageError
 from shoal.runtime.models.types import Usage, total
-from shoal.runtime.swarm import budget, events, family, views
+from shoal.runtime.swarm import budget, events, family, goals, questions, timers, views
 from shoal.runtime.swarm.admission import Admission
 from shoal.runtime.swarm.placement import Placement
+from shoal.runtime.swarm.rules import Rules
 from shoal.runtime.swarm.scheduler import Scheduler
 from shoal.runtime.swarm.state import Member
 from shoal.runtime.tasks import Clock
@@ -57,8 +59,10 @@ class AgentDesk:
     async def check_in(self) -> None:
         """Tells a worker that there still is a supervisor."""
 
-    async def orders(self, ticket: Ticket, after: int, limits: Limits, moving: bool, recalls: int) -> Orders:
-        """Wait for mail beyond `after`, for other limits than these, or for word to unload."""
+    async def orders(
+        self, ticket: Ticket, after: int, limits: Limits, moving: bool, recalls: int, conduct: Conduct, harness: int
+    ) -> Orders:
+        """Wait for mail beyond `after`, for anything else to differ from what is given, or for word to unload."""
         placement = self._caller(ticket)
         swarm, member = placement.swarm, placement.member
 
@@ -69,7 +73,8 @@ class AgentDesk:
                 or placement.leaving
                 or (placement.moving, placement.recalls) != (moving, recalls)
                 or placement.just_adopted
-                or swarm.state.settings.limits != limits
+                or (swarm.state.settings.limits, swarm.state.conduct) != (limits, conduct)
+                or self._scheduler.harness.version(swarm) != harness
             )
 
         await swarm.until(member.id, is_news, POLL_SECONDS)
@@ -81,6 +86,8 @@ class AgentDesk:
             swarm.state.settings.limits,
             placement.recalls,
             placement.just_adopted,
+            swarm.state.conduct,
+            self._scheduler.harness.version(swarm),
         )
         placement.just_adopted = False
         await swarm.log.flush()
@@ -198,6 +205,45 @@ class AgentDesk:
         else:
             await caller.swarm.commit(lambda rules: rules.stop(child, "stopped by its parent", tell_parent=False))
 
+    async def ask(self, ticket: Ticket, question: Question, blocks_goal: bool) -> str:
+        caller = self._caller(ticket)
+        return await caller.swarm.commit(lambda rules: questions.ask(rules, caller.member, question, blocks_goal))
+
+    async def is_closed(self, ticket: Ticket, question: str) -> bool:
+        """Waits a while for the question to be answered or withdrawn."""
+        caller = self._caller(ticket)
+        state = caller.swarm.state
+        closed = await self._scheduler.wait_aside(caller, lambda: question not in state.questions, WAIT_SECONDS)
+        await caller.swarm.log.flush()
+        return closed
+
+    async def withdraw(self, ticket: Ticket, question: str) -> None:
+        caller = self._caller(ticket)
+
+        def withdraw(rules: Rules) -> None:
+            questions.withdraw(rules, caller.member, question)
+            rules.settle_upwards(caller.member)
+
+        await caller.swarm.commit(withdraw)
+
+    async def goal(self, ticket: Ticket, complete: bool) -> Goal | None:
+        caller = self._caller(ticket)
+        if complete:
+            if caller.swarm.state.conduct.planning:
+                raise UsageError("a goal cannot be reached by planning; reply with your plan")
+            await caller.swarm.commit(lambda rules: goals.set_status(rules, caller.member, "complete"))
+        return caller.member.goal
+
+    async def start_timer(self, ticket: Ticket, timer: Timer) -> None:
+        await self._caller(ticket).swarm.commit(lambda rules: timers.start(rules, timer, self._clock()))
+
+    async def timers(self, ticket: Ticket, cleared: list[str]) -> list[Timer]:
+        """Clears those that are named, and returns the rest of the agent's own heartbeats."""
+        swarm = self._caller(ticket).swarm
+        own = [timer for timer in swarm.state.timers.values() if timer.agent == ticket.agent and not timer.by_user]
+        await swarm.commit(lambda rules: timers.clear(rules, *(timer.id for timer in own if timer.id in cleared)))
+        return [timer for timer in own if timer.id not in cleared]
+
     async def after_gc(self) -> None:
         async with self._collecting:
             pass
@@ -208,7 +254,9 @@ class AgentDesk:
 
     async def kept_by(self, ticket: Ticket, child_id: str) -> tuple[Workspace, dict[str, Kept]]:
         caller = self._caller(ticket)
-        child = family.own_child(caller.swarm.state, caller.member, child_id)
+        child = (
+            caller.member if child_id == ticket.agent else family.own_child(caller.swarm.state, caller.member, child_id)
+        )
         kept = dict(child.kept)
         await caller.swarm.log.flush()
         return child.profile.workspace, kept

@@ -16,6 +16,7 @@ from shoal.runtime.swarm.user_desk import UserDesk
 from shoal.runtime.tasks import Clock, each
 from shoal.runtime.workspace.tree import read_tree
 
+CACHE_SECONDS = 30 * 86_400
 GRACE_SECONDS = 3600
 """A value is uploaded before the event that refers to it is written, so young objects are left alone."""
 
@@ -53,12 +54,16 @@ class Cleaner:
         freed = Freed()
         for entry in list(self._directory.log.state.by_name.values()):
             swarm = self._directory.awake.get(entry.id)
-            working = swarm and (swarm.state.config is None or not swarm.state.is_settled(swarm.state.root))
+            working = swarm and (
+                swarm.state.config is None or swarm.state.timers or not swarm.state.is_settled(swarm.state.root)
+            )
             age = self._clock() - (swarm.state.active_at if swarm else entry.active_at)
             if older_than is not None and age > older_than and not working and entry.id not in self._directory.broken:
                 await self._drop(entry, freed)
         await self._purge(freed)
         await self._sweep(freed)
+        stale = self._clock() - (CACHE_SECONDS if older_than is None else older_than)
+        await self._delete([item for item in await self._store.keys(layout.CACHE) if item.modified < stale], freed)
         async with self.collecting:
             await self._sweep_workspaces(freed)
         return freed

@@ -10,21 +10,24 @@ import json
 import logging
 import weakref
 from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
 
-from shoal.runtime.contracts import Credentials
+from shoal.runtime.contracts import Credentials, Result
 from shoal.runtime.errors import Damaged, NewerFormat, UnknownAgent, UsageError
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold
-from shoal.runtime.swarm import family, registry, views
+from shoal.runtime.swarm import events, family, registry, views
 from shoal.runtime.swarm.registry import Entry, Registry, RegistryEvent
+from shoal.runtime.swarm.rules import Rules
 from shoal.runtime.swarm.state import SWARM_LOG, Member, SwarmState
 from shoal.runtime.swarm.swarm import Swarm
-from shoal.runtime.tasks import Clock, Tasks
+from shoal.runtime.tasks import Clock, Signal, Tasks
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Directory:
@@ -35,16 +38,19 @@ class Directory:
         clock: Clock,
         tasks: Tasks,
         on_change: Callable[[Swarm, Member], None],
+        on_result: Callable[[Swarm, Result], None],
     ) -> None:
         self.log = log
         self.awake: dict[str, Swarm] = {}
         self.broken: dict[str, str] = {}
         """Why each swarm whose records cannot be read is out of service."""
         self.credentials: dict[str, Credentials] = {}
+        self.woke = Signal()
         self._store = store
         self._clock = clock
         self._tasks = tasks
         self._on_change = on_change
+        self._on_result = on_result
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def entry(self, reference: str) -> Entry:
@@ -76,11 +82,23 @@ class Directory:
             if name is None:
                 names = (f"swarm-{n}" for n in itertools.count(known.registered + 1))
                 name = next(name for name in names if name not in known.by_name)
-            family.check_name(name)
-            if name in known.by_name:
-                raise UsageError(f"a swarm is already named {name!r}; use another --name, `shoal send` or `shoal rm`")
+            self._check_free(name)
             self.log.append(registry.Registered(swarm=swarm, name=name, source=source))
         return known.swarms[swarm]
+
+    def _check_free(self, name: str) -> None:
+        family.check_name(name)
+        if name in self.log.state.by_name:
+            raise UsageError(f"a swarm is already named {name!r}; use another --name, `shoal send` or `shoal rm`")
+
+    async def rename(self, entry: Entry, name: str) -> None:
+        """The registry's name is the true one. If a crash comes between the two logs, waking mends the other."""
+        async with self.open(entry) as swarm:
+            if name != entry.name:
+                self._check_free(name)
+                self.log.append(registry.Renamed(swarm=entry.id, name=name))
+            await self.log.flush()
+            await swarm.commit(lambda rules: _take_name(rules, entry.name))
 
     @contextlib.asynccontextmanager
     async def open(self, entry: Entry) -> AsyncIterator[Swarm]:
@@ -94,6 +112,12 @@ class Directory:
             yield swarm
         finally:
             self.release(swarm)
+
+    async def decide(self, reference: str, decision: Callable[[Rules, Member], T]) -> T:
+        """Apply a rule to an agent, durably."""
+        async with self.open(self.entry(reference)) as swarm:
+            member = self.member(swarm.state, reference)
+            return await swarm.commit(lambda rules: decision(rules, member))
 
     def release(self, swarm: Swarm) -> None:
         swarm.users -= 1
@@ -116,9 +140,10 @@ class Directory:
             self.broken[entry.id] = str(error)
             raise
         self.broken.pop(entry.id, None)
-        swarm = self.awake[entry.id] = Swarm(entry.id, log, self._on_change)
+        swarm = self.awake[entry.id] = Swarm(entry.id, log, self._on_change, self._on_result)
         swarm.credentials = self.credentials.get(entry.id)
-        swarm.decide(lambda rules: None)  # whoever has work is queued
+        swarm.decide(lambda rules: _take_name(rules, entry.name))  # and whoever has work is queued
+        self.woke.notify()
         return swarm
 
     async def _sleep(self, swarm: Swarm) -> None:
@@ -140,7 +165,17 @@ class Directory:
 
 
 def _may_sleep(swarm: Swarm) -> bool:
-    return swarm.users == 0 and (swarm.state.config is None or swarm.state.is_settled(swarm.state.root))
+    state = swarm.state
+    if swarm.users or state.timers or state.alerts:
+        return False
+    return state.config is None or (
+        state.is_settled(state.root) and not any(member.must_be_loaded for member in state.members.values())
+    )
+
+
+def _take_name(rules: Rules, name: str) -> None:
+    if rules.state.config and rules.state.root.name != name:
+        rules.emit(events.Renamed(name=name))
 
 
 def _unknown(reference: str, near: list[str]) -> UnknownAgent:

@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from shoal.runtime.conduct import Conduct, Goal, Question, Timer, Verdict
 from shoal.runtime.contracts import Kept, Limits, Message, Profile, Report, Result, Spend, SwarmConfig
 from shoal.runtime.models.types import Usage
 from shoal.runtime.storage.log import Event
+from shoal.runtime.values import Value
 
 
 class Founded(Event):
@@ -139,6 +141,80 @@ class Relimited(Event):
     limits: Limits
 
 
+class Renamed(Event):
+    kind: Literal["renamed"] = "renamed"
+    name: str
+
+
+class Deferred(Event):
+    """A follow-up, which waits for the agent's present assignment to end."""
+
+    kind: Literal["deferred"] = "deferred"
+    agent: str
+    request: str
+    message: Message
+
+
+class ConductSet(Event):
+    kind: Literal["conduct_set"] = "conduct_set"
+    conduct: Conduct
+    request: str | None = None
+
+
+class GoalSet(Event):
+    """With no goal, it is cleared."""
+
+    kind: Literal["goal_set"] = "goal_set"
+    agent: str
+    goal: Goal | None = None
+
+
+class SentBack(Event):
+    """The agent tried to finish and was not let. `stalls` is how often in a row it had made no progress."""
+
+    kind: Literal["sent_back"] = "sent_back"
+    agent: str
+    novel_cells: int
+    stalls: int
+
+
+class CriticChosen(Event):
+    kind: Literal["critic_chosen"] = "critic_chosen"
+    agent: str
+
+
+class Asked(Event):
+    kind: Literal["asked"] = "asked"
+    question: Question
+
+
+class Decided(Event):
+    """A person's answer. With no verdict, the question was withdrawn."""
+
+    kind: Literal["decided"] = "decided"
+    question: str
+    verdict: Verdict | None = None
+    text: Value | None = None
+    request: str | None = None
+
+
+class TimerSet(Event):
+    kind: Literal["timer_set"] = "timer_set"
+    timer: Timer
+
+
+class TimerCleared(Event):
+    kind: Literal["timer_cleared"] = "timer_cleared"
+    timer: str
+
+
+class Alerted(Event):
+    """The hook has been run for every alert up to this one."""
+
+    kind: Literal["alerted"] = "alerted"
+    number: int
+
+
 SwarmEvent = Annotated[
     Founded
     | Spawned
@@ -157,6 +233,17 @@ SwarmEvent = Annotated[
     | Accounted
     | Paused
     | FolderSaved
-    | Relimited,
+    | Relimited
+    | Renamed
+    | Deferred
+    | ConductSet
+    | GoalSet
+    | SentBack
+    | CriticChosen
+    | Asked
+    | Decided
+    | TimerSet
+    | TimerCleared
+    | Alerted,
     Field(discriminator="kind"),
 ]

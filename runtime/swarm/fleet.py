@@ -28,6 +28,8 @@ class Worker(Protocol):
     node: str
     pid: int | None
     reusable: bool
+    actor: object
+    """By which the gateway reads a reply as it streams, past the supervisor."""
 
     async def run(self, lease: Lease) -> Pulse:
         """Load the agent, and return when it has been unloaded."""

@@ -74,7 +74,7 @@ class Site:
 
     def file(self, placement: Placement) -> None:
         """Put a placement in the sets that its fields call for."""
-        may_unload = not (placement.active or placement.member.busy)
+        may_unload = not (placement.active or placement.member.must_be_loaded)
         for members, belongs in ((self.running, placement.running), (self.idle, may_unload)):
             if belongs and placement in self.loaded:
                 members[placement] = None

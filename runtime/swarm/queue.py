@@ -64,7 +64,7 @@ class Queue:
         while lane:
             member = lane[0][2]
             gate = self._gate(swarm, member)
-            if not member.busy:
+            if not member.must_be_loaded:
                 self._queued.remove(member.id)
             elif gate and member.id not in gate.under_way and len(gate.under_way) >= gate.limit:
                 gate.held_back.append(member)

@@ -42,6 +42,12 @@ class Slept(Event):
     log_segments: int
 
 
+class Renamed(Event):
+    kind: Literal["renamed"] = "renamed"
+    swarm: str
+    name: str
+
+
 class Dropped(Event):
     """The user removed it. Its objects stay for as long as a fork refers to them."""
 
@@ -54,7 +60,7 @@ class Purged(Event):
     swarm: str
 
 
-RegistryEvent = Annotated[Claimed | Registered | Woke | Slept | Dropped | Purged, Field(discriminator="kind")]
+RegistryEvent = Annotated[Claimed | Registered | Woke | Slept | Renamed | Dropped | Purged, Field(discriminator="kind")]
 
 
 @dataclass(slots=True)
@@ -88,13 +94,16 @@ class Registry:
         elif known := self.swarms.get(event.swarm):  # unknown only after a damaged segment was passed over
             self._change(known, event)
 
-    def _change(self, entry: Entry, event: Woke | Slept | Dropped | Purged) -> None:
+    def _change(self, entry: Entry, event: Woke | Slept | Renamed | Dropped | Purged) -> None:
         match event:
             case Woke():
                 entry.awake, entry.listing = True, None
             case Slept():
                 entry.awake, entry.listing = False, event.listing
                 entry.active_at, entry.log_segments = event.active_at, event.log_segments
+            case Renamed():
+                self.by_name.pop(entry.name, None)
+                entry.name, self.by_name[event.name] = event.name, entry
             case Dropped():
                 entry.awake, entry.dropped, entry.listing = False, True, None
             case Purged():

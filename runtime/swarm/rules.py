@@ -25,9 +25,9 @@ from shoal.runtime.contracts import (
     SwarmConfig,
     Task,
 )
-from shoal.runtime.errors import LimitReached, UsageError
-from shoal.runtime.models.types import ModelSpec, Usage, calls_in
-from shoal.runtime.swarm import events, family
+from shoal.runtime.errors import LimitReached, NotFamily, UsageError
+from shoal.runtime.models.types import Usage, calls_in
+from shoal.runtime.swarm import endings, events, family, goals, plans, questions
 from shoal.runtime.swarm.events import SwarmEvent
 from shoal.runtime.swarm.state import Batch, Member, SwarmState
 from shoal.runtime.text import one_line
@@ -42,40 +42,40 @@ FAILURES_THAT_END_A_MAP = 10
 class Rules:
     def __init__(self, state: SwarmState, emit: Callable[[SwarmEvent], None]) -> None:
         """`emit` must apply the event to `state` before it returns."""
-        self._state = state
-        self._emit = emit
+        self.state = state
+        self.emit = emit
 
     # Birth
 
     def found(self, root: str, name: str, config: SwarmConfig, task: Task) -> None:
-        if self._state.config is None:
-            self._emit(events.Founded(config=config))
-            self._add(events.Spawned(agent=root, name=name, profile=task.profile), task)
+        if self.state.config is None:
+            self.emit(events.Founded(config=config))
+            self.add(events.Spawned(agent=root, name=name, profile=task.profile), task)
 
     def spawn(self, parent: Member, child: str, name: str | None, task: Task) -> Member:
-        if child not in self._state.members:
+        if child not in self.state.members:
             self._check_room(parent, 1)
-            name = family.unused_name(self._state, parent, "agent") if name is None else name
+            name = family.unused_name(self.state, parent, "agent") if name is None else name
             family.check_name(name)
-            if name in self._state.children(parent.id):
+            if name in self.state.children(parent.id):
                 raise UsageError(
                     f"you already have a child named {name!r}; reach it with rlm.children()[{name!r}], "
                     "remove() it, or choose another name"
                 )
-            self._add(events.Spawned(agent=child, name=name, parent=parent.id, profile=task.profile), task)
-        return self._state.members[child]
+            self.add(events.Spawned(agent=child, name=name, parent=parent.id, profile=task.profile), task)
+        return self.state.members[child]
 
     def open_map(self, parent: Member, order: MapOrder) -> Batch:
         """Start a map, or pick one up, which resumes those of its items that were stopped."""
-        if batch := self._state.batches.get(order.id):
+        if batch := self.state.batches.get(order.id):
             self._check_running(parent)
-            for item in (self._state.members[item] for item in batch.items):
+            for item in (self.state.members[item] for item in batch.items):
                 if item.is_map_item and item.result and item.result.outcome == "stopped":
                     self.resume(item)
             return batch
         self._check_room(parent, len(order.items))
-        stem = family.unused_map_stem(self._state, parent, order.name)
-        self._emit(
+        stem = family.unused_map_stem(self.state, parent, order.name)
+        self.emit(
             events.MapOpened(batch=order.id, parent=parent.id, concurrency=order.concurrency, timeout=order.timeout)
         )
         for index, context in enumerate(order.items):
@@ -84,18 +84,18 @@ class Rules:
             birth = events.Spawned(
                 agent=agent, name=name, parent=parent.id, profile=profile, batch=order.id, index=index
             )
-            self._add(birth, order.task)
-        return self._state.batches[order.id]
+            self.add(birth, order.task)
+        return self.state.batches[order.id]
 
     def _check_room(self, parent: Member, wanted: int) -> None:
         self._check_running(parent)
-        limits = self._state.settings.limits
+        limits = self.state.settings.limits
         if parent.depth >= limits.max_depth:
             raise LimitReached(
                 f"you are at the depth limit of {limits.max_depth} (--max-depth) and cannot have children; "
                 "use plain code or rlm.ask"
             )
-        if wanted > (left := limits.max_agents - len(self._state.members)):
+        if wanted > (left := limits.max_agents - len(self.state.members)):
             raise LimitReached(
                 f"this needs {wanted:,} more agent(s) and only {max(left, 0):,} of the swarm's {limits.max_agents:,} "
                 "(--max-agents) are left; put more work in each item, or use rlm.ask_all"
@@ -105,19 +105,21 @@ class Rules:
         if member.held:
             raise LimitReached("you have been stopped")
 
-    def _add(self, birth: events.Spawned, task: Task) -> None:
+    def add(self, birth: events.Spawned, task: Task) -> None:
         if (workspace := birth.profile.workspace).mode == "worktree":
             own = birth.profile.model_copy(update={"workspace": workspace.model_copy(update={"owner": birth.agent})})
             birth = birth.model_copy(update={"profile": own})
-        self._emit(birth)
-        member = self._state.members[birth.agent]
+        self.emit(birth)
+        member = self.state.members[birth.agent]
         if task.branch:
-            self._post(member, Message(kind="branch", branch=task.branch))
+            self.post(member, Message(kind="branch", branch=task.branch))
         if task.prompt:
-            sender = self._state.members[birth.parent].path if birth.parent else USER
+            sender = self.state.members[birth.parent].path if birth.parent else USER
             relation: Relation = "parent" if birth.parent else "user"
-            first = Message(kind="text", sender=sender, relation=relation, text=task.prompt, opens=1, owes=task.owes)
-            self._post(member, first)
+            first = Message(
+                kind="text", sender=sender, relation=relation, role=task.role, text=task.prompt, opens=1, owes=task.owes
+            )
+            self.post(member, first)
 
     # Messages
 
@@ -128,81 +130,91 @@ class Rules:
         if serial <= sender.last_serial:
             return
         self._check_running(sender)
-        receiver = family.find_relative(self._state, sender, address)
+        receiver = family.find_relative(self.state, sender, address)
         relation = family.relation(sender, receiver)
+        if relation == "child" and not receiver.assignment:
+            raise NotFamily(
+                "your parent is the user's own program and reads no messages; give your answer as your result"
+            )
         if owes and relation != "parent":
             raise UsageError("only a follow-up to your own child can name a schema")
         if owes and receiver.open and owes.key != (receiver.owes and receiver.owes.key):
             raise UsageError(f"{receiver.name} is still working; await its result() before you name another schema")
         message = Message(kind="text", sender=sender.path, relation=relation, text=text, urgent=urgent, owes=owes)
-        self._emit(
-            events.Posted(agent=receiver.id, message=self._admit(receiver, message), sender=sender.id, serial=serial)
+        self.emit(
+            events.Posted(agent=receiver.id, message=self.admit(receiver, message), sender=sender.id, serial=serial)
         )
 
-    def tell(self, receiver: Member, request: str, text: Value, model: ModelSpec | None = None) -> int:
-        """Post the user's message, and return the assignment that it opens or steers."""
-        if request not in self._state.user_requests:
-            if receiver.removed:
-                raise UsageError(f"{receiver.path} was removed by its parent; `shoal clone` gives a copy to talk to")
-            message = Message(kind="text", sender=USER, relation="user", text=text, urgent=True, model=model)
-            self._emit(events.Posted(agent=receiver.id, message=self._admit(receiver, message), request=request))
-        return self._state.user_requests[request]
-
     def rewind(self, member: Member, request: str, branch: Branch) -> None:
-        if request not in self._state.user_requests:
-            if not self._state.is_settled(member) or member.removed:
+        if request not in self.state.user_requests:
+            if not self.state.is_settled(member) or member.removed:
                 raise UsageError(f"{member.path} is working; `shoal stop` it first, or use `shoal fork`")
             message = Message(seq=member.posted + 1, kind="branch", branch=branch)
-            self._emit(events.Posted(agent=member.id, message=message, request=request))
+            self.emit(events.Posted(agent=member.id, message=message, request=request))
 
-    def _admit(self, receiver: Member, message: Message) -> Message:
+    def admit(self, receiver: Member, message: Message) -> Message:
         if len(receiver.inbox) >= MAX_UNREAD:
             raise LimitReached(f"{receiver.path} has {MAX_UNREAD:,} messages waiting; send fewer, longer ones")
         instructs = message.relation in ("parent", "user")
         if instructs and receiver.held:
-            self._emit(events.Released(agent=receiver.id))
+            self.emit(events.Released(agent=receiver.id))
         opens = receiver.assignment + 1 if instructs and not receiver.open else None
         return message.model_copy(update={"seq": receiver.posted + 1, "opens": opens})
 
-    def _post(self, receiver: Member, message: Message) -> None:
-        self._emit(events.Posted(agent=receiver.id, message=message.model_copy(update={"seq": receiver.posted + 1})))
+    def notify(self, receiver: Member, words: str, text: Value | None = None, *, retracts: bool = False) -> None:
+        """Wake an agent with words from the runtime."""
+        self.post(receiver, Message(kind="notice", preface=words, text=text, retracts=retracts))
+
+    def post(self, receiver: Member, message: Message) -> None:
+        self.emit(events.Posted(agent=receiver.id, message=message.model_copy(update={"seq": receiver.posted + 1})))
 
     # Settling
 
     def rest(self, member: Member, report: Report) -> None:
         if report == member.report or report.consumed < member.finished:
             return
-        self._emit(events.Rested(agent=member.id, report=report))
+        self.emit(events.Rested(agent=member.id, report=report))
         if report.error and member.open and report.assignment == member.assignment:
             self.fail(member, report.error)
         else:
-            self._settle_upwards(member)
+            self.settle_upwards(member)
 
-    def _settle_upwards(self, member: Member | None) -> None:
-        while member and self._state.is_settled(member):
+    def settle_upwards(self, member: Member | None) -> None:
+        while member and self.state.is_settled(member):
             if member.open:
                 self._conclude(member)
-            member = self._state.members.get(member.parent or "")
+            member = self.state.members.get(member.parent or "")
 
     def _conclude(self, member: Member) -> None:
         report = member.report
         assert report is not None, "an agent that is not held settles only by reporting"
-        if report.finished:
-            self._close(member, "done", value=report.finished)
+        value = report.finished or report.text
+        if value and member.parent is None and self.state.conduct.planning:
+            plans.submit(self, member, value)
+        elif goals.objects(self, member):
+            pass
+        elif report.finished or (value and not member.owes):
+            if not endings.objects(self, member, report):
+                self.close(member, "done", value=value)
         elif member.owes and member.reminders < MAX_REMINDERS:
-            self._post(member, Message(kind="reminder"))
+            self.post(member, Message(kind="reminder"))
         elif member.owes:
             said = f"; it said: {one_line(report.text.inline)}" if report.text and report.text.inline else ""
             why = "it never called rlm.finish with a value that fits the schema, though reminded twice"
-            self._close(member, "failed", reason=why + said)
-        elif report.text:
-            self._close(member, "done", value=report.text)
+            self.close(member, "failed", reason=why + said)
         else:
-            self._close(member, "failed", reason="the model ended its turn with an empty reply")
+            self.close(member, "failed", reason="the model ended its turn with an empty reply")
 
-    def _close(
-        self, member: Member, outcome: Outcome, value: Value | None = None, reason: str | None = None, tell: bool = True
+    def close(
+        self,
+        member: Member,
+        outcome: Outcome,
+        value: Value | None = None,
+        reason: str | None = None,
+        tell: bool = True,
+        at_limit: bool = False,
     ) -> None:
+        report = member.report
         result = Result(
             agent=member.id,
             path=member.path,
@@ -210,29 +222,37 @@ class Rules:
             outcome=outcome,
             value=value,
             reason=reason,
-            at_limit=bool(member.report and member.report.at_limit and member.report.error == reason),
+            at_limit=at_limit or bool(report and report.at_limit and report.error == reason),
             schema_key=member.owes.key if member.owes else None,
+            protected=report.gate.protected
+            if report and report.gate and report.assignment == member.assignment
+            else (),
         )
-        self._emit(events.Settled(result=result))
-        if member.parent is None or not tell:
-            return
-        parent = self._state.members[member.parent]
-        if member.reports:
-            self._post(parent, Message(kind="result", sender=member.path, relation="child", result=result))
+        self.emit(events.Settled(result=result))
+        if member.parent and tell:
+            self._tell_parent(member, self.state.members[member.parent], result)
+        if member.follow_ups and outcome == "done":
+            self.emit(events.Posted(agent=member.id, message=self.admit(member, member.follow_ups[0])))
+
+    def _tell_parent(self, member: Member, parent: Member, result: Result) -> None:
+        if member.id == self.state.critic and self.state.conduct.planning:
+            plans.hear_critic(self, parent, result)
+        elif member.reports:
+            self.post(parent, Message(kind="result", sender=member.path, relation="child", result=result))
         elif member.batch and member.is_map_item:
-            batch = self._state.batches[member.batch]
+            batch = self.state.batches[member.batch]
             if cause := self._common_cause(batch, member):
-                self._emit(events.MapAbandoned(batch=batch.id, cause=cause))
+                self.emit(events.MapAbandoned(batch=batch.id, cause=cause))
                 self._stop_items(batch, "its map was given up")
-            if batch.pending == 0:
-                self._post(parent, Message(kind="map_ended", batch=batch.id))
+            if batch.pending == 0 and parent.assignment:  # with none, the map is a user's own
+                self.post(parent, Message(kind="map_ended", batch=batch.id))
 
     def _common_cause(self, batch: Batch, latest: Member) -> str | None:
         """The reason for which a map's first items have all failed, if it is one reason."""
         first = batch.items[:FAILURES_THAT_END_A_MAP]
         if len(first) < FAILURES_THAT_END_A_MAP or latest.id not in first:
             return None
-        items = [self._state.members[item] for item in first]
+        items = [self.state.members[item] for item in first]
         results = [item.results.get(item.item_assignment) for item in items]
         reasons = [result.reason or "" for result in results if result and result.outcome == "failed"]
         return reasons[0] if len(reasons) == len(first) and alike(reasons) else None
@@ -241,80 +261,87 @@ class Rules:
 
     def stop(self, member: Member, reason: str, *, tell_parent: bool) -> None:
         self._hold(member, "stopped", reason, tell_parent)
-        self._settle_upwards(member)
+        self.settle_upwards(member)
 
     def fail(self, member: Member, reason: str) -> None:
         """End an assignment that cannot go on. Nobody would collect its children's work, so they stop."""
         self._hold(member, "failed", reason, True)
-        self._settle_upwards(member)
+        self.settle_upwards(member)
 
     def stop_map(self, batch: Batch) -> None:
         self._stop_items(batch, "its parent left the map")
-        self._settle_upwards(self._state.members[batch.parent])
+        self.settle_upwards(self.state.members[batch.parent])
 
     def _stop_items(self, batch: Batch, reason: str) -> None:
-        for item in (self._state.members[item] for item in batch.items):
+        for item in (self.state.members[item] for item in batch.items):
             if item.open and item.is_map_item:
                 self._hold(item, "stopped", reason, False)
 
     def _hold(self, top: Member, outcome: Outcome, reason: str, tell_parent: bool) -> None:
-        top_and_below = list(self._state.subtree(top))
+        top_and_below = list(self.state.subtree(top))
         if not all(member.held for member in top_and_below):
-            self._emit(events.Held(agent=top.id))
+            self.emit(events.Held(agent=top.id))
+        for member in top_and_below if self.state.questions else ():
+            questions.withdraw_all(self, member)
         for member in top_and_below[1:]:
             if member.open:
                 inherited = reason if outcome == "stopped" else f"{top.path} failed"
-                self._close(member, "stopped", reason=inherited, tell=False)
+                self.close(member, "stopped", reason=inherited, tell=False)
         if top.open:
-            self._close(top, outcome, reason=reason, tell=tell_parent)
+            self.close(top, outcome, reason=reason, tell=tell_parent)
 
     def resume(self, top: Member) -> None:
         """A result never changes, so work that was cut short goes on as the next assignment."""
-        reason = top.result.reason if top.result else None
-        for member in list(self._state.subtree(top)):
-            if not member.held or member.removed:
+        reason = top.result.reason if top.result else "stopped by the user"  # an idle root has no result
+        if top.goal and top.goal.status == "paused":
+            goals.set_status(self, top, "active")
+        was_stopped = top.result is not None and top.result.outcome == "stopped"
+        for member in list(self.state.subtree(top)):
+            if member.removed or not (member.held or (member is top and was_stopped)):
                 continue
             result = member.result
             cut_short = result is not None and result.outcome != "done"
             # What failed or was stopped on its own account, earlier, is its parent's to decide.
             if member is not top and cut_short and result and result.reason not in (reason, f"{top.path} failed"):
                 continue
-            self._emit(events.Released(agent=member.id))
+            if member.held:
+                self.emit(events.Released(agent=member.id))
             if cut_short:
-                self._post(member, Message(kind="resume", opens=member.assignment + 1, owes=member.owes))
+                self.post(member, Message(kind="resume", opens=member.assignment + 1, owes=member.owes))
+        goals.pursue(self, top)
 
     def keep(self, member: Member, name: str, kept: Kept) -> None:
         if name not in member.kept or kept.serial > member.kept[name].serial:
-            self._emit(events.FolderSaved(agent=member.id, name=name, kept=kept))
+            self.emit(events.FolderSaved(agent=member.id, name=name, kept=kept))
 
     def pause(self, reason: str | None) -> None:
         """None ends a pause. The first reason stands."""
-        if bool(reason) != bool(self._state.pause):
-            self._emit(events.Paused(reason=reason))
+        if bool(reason) != bool(self.state.pause):
+            self.emit(events.Paused(reason=reason))
 
     def reserve(self, member: Member, epoch: int, serial: int, spend: Spend, turn: int) -> None:
-        self._emit(events.Reserved(agent=member.id, epoch=epoch, serial=serial, spend=spend, turn=turn))
+        self.emit(events.Reserved(agent=member.id, epoch=epoch, serial=serial, spend=spend, turn=turn))
 
     def settle(self, member: Member, serial: int, outcome: CallOutcome) -> None:
         unknown = member.reserved[serial] if outcome.may_have_cost else Spend()
         spend = Spend(tokens=outcome.usage.tokens, cost=outcome.usage.cost) if outcome.usage else unknown
-        self._emit(events.Accounted(agent=member.id, serial=serial, spend=spend))
+        self.emit(events.Accounted(agent=member.id, serial=serial, spend=spend))
 
     def note_usage(self, member: Member, usage: dict[str, Usage]) -> None:
         if calls_in(usage) > calls_in(member.usage):
-            self._emit(events.Spent(agent=member.id, usage=usage))
+            self.emit(events.Spent(agent=member.id, usage=usage))
 
     def relimit(self, limits: Limits) -> None:
-        if limits != self._state.settings.limits:
-            self._emit(events.Relimited(limits=limits))
+        if limits != self.state.settings.limits:
+            self.emit(events.Relimited(limits=limits))
 
     def remove(self, member: Member) -> None:
         if not member.removed:
             self.stop(member, "removed by its parent", tell_parent=False)
-            self._emit(events.Removed(agent=member.id))
+            self.emit(events.Removed(agent=member.id))
 
     def crashed(self, member: Member, cause: str) -> None:
-        self._emit(events.Crashed(agent=member.id))
+        self.emit(events.Crashed(agent=member.id))
         if len(member.crashes) >= MAX_CRASHES:
             self.fail(member, f"its actor died {MAX_CRASHES} times while it was working ({cause})")
 

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from shoal.runtime.contracts import EPOCHS_PER_GENERATION, Kept, Lease, Pulse, Ticket
 from shoal.runtime.errors import Fenced, Superseded, Unreachable, describe
@@ -19,6 +20,9 @@ from shoal.runtime.swarm.state import Member
 from shoal.runtime.swarm.swarm import Swarm
 from shoal.runtime.tasks import Signal, Tasks
 from shoal.runtime.text import spell_duration
+
+if TYPE_CHECKING:
+    from shoal.runtime.harness.desk import HarnessDesk
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +39,7 @@ class Scheduler:
         self.sites = Sites()
         self.admitting = True
         self.on_unload: Callable[[Placement], None] = lambda _: None
+        self.harness: HarnessDesk
         self._fleet = fleet
         self._tasks = tasks
         self._release = release
@@ -57,9 +62,9 @@ class Scheduler:
                 deadline.cancel()
         placement = self.placed.get(member.id)
         if placement is None:
-            if member.busy:
+            if member.must_be_loaded:
                 self.queue.add(swarm, member)
-        elif member.held or (member.is_map_item and not member.open and not member.busy):
+        elif member.held or (member.is_map_item and not member.open and not member.must_be_loaded):
             self.dismiss(placement)
         elif not placement.active and member.finished < member.posted:
             if member.inbox and member.inbox[-1].urgent:
@@ -193,7 +198,7 @@ class Scheduler:
         starting = sum(site.starting for site in open_sites)
 
         def give_up(reason: str) -> None:
-            if member.busy and member.id not in self.placed:
+            if member.must_be_loaded and member.id not in self.placed:
                 swarm.decide(lambda rules: rules.fail(member, reason))
 
         for site in open_sites:
@@ -250,6 +255,7 @@ class Scheduler:
     async def _lease(self, placement: Placement) -> Pulse:
         swarm, member = placement.swarm, placement.member
         assert swarm.credentials is not None
+        harness_version, harness = self.harness.version(swarm), await self.harness.offer(swarm, member)
         lease = Lease(
             ticket=placement.ticket,
             path=member.path,
@@ -262,6 +268,10 @@ class Scheduler:
             recalls=placement.recalls,
             kept=self._kept_for(swarm, member),
             latest_snapshot=swarm.state.latest_snapshot,
+            node=placement.worker.node,
+            conduct=swarm.state.conduct,
+            harness=harness,
+            harness_version=harness_version,
         )
         await swarm.log.flush()
         return await placement.worker.run(lease)
@@ -284,7 +294,7 @@ class Scheduler:
             logger.warning("lost the actor of %s: %s", member.path, error)
             placement.worker.kill()
             # An agent is not to blame for a worker that was dead already, or that died while it only waited.
-            if placement.in_touch and placement.running and member.busy:
+            if placement.in_touch and placement.running and member.must_be_loaded:
                 cause = str(error)
                 swarm.decide(lambda rules: rules.crashed(member, cause))
         except Exception as error:
@@ -300,7 +310,7 @@ class Scheduler:
             self.on_unload(placement)
             site.wanting.pop(placement, None)
             site.file(placement)
-        if member.busy:
+        if member.must_be_loaded:
             self.queue.add(swarm, member, was_cut_off=True)
         self.review(swarm, member)
         swarm.notify(member.id)

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shoal.runtime.conduct import Conduct, Goal, Question, Timer
 from shoal.runtime.contracts import Kept, Message, Profile, Report, Result, Schema, Spend, SwarmConfig
-from shoal.runtime.models.types import Usage
+from shoal.runtime.models.types import ModelSpec, Usage
 from shoal.runtime.storage.log import LogType
 from shoal.runtime.swarm import events
 from shoal.runtime.swarm.events import SwarmEvent
+from shoal.runtime.values import Value
 
 NOTHING = Spend()
 RESULTS_KEPT = 16
 USER_REQUESTS_KEPT = 256
 CRASH_MEMORY_SECONDS = 600
+ALERTS_KEPT = 1000
 
 
 @dataclass(slots=True)
@@ -60,11 +63,24 @@ class Member:
     reserved_epoch: int = 0
     turns: int = 0
     kept: dict[str, Kept] = field(default_factory=dict)
+    born_at: float = 0.0
+    ended_at: float = 0.0
+    """When its latest result came."""
+    model: ModelSpec | None = None
+    """If the user has changed it."""
+    follow_ups: tuple[Message, ...] = ()
+    goal: Goal | None = None
+    novel_cells: int = 0
+    stalls: int = 0
 
     @property
     def busy(self) -> bool:
-        """Whether it has work of its own, and so must be loaded."""
+        """Whether it has work of its own."""
         return not self.held and (self.finished < self.posted or self.jobs)
+
+    @property
+    def must_be_loaded(self) -> bool:
+        return self.busy or (not self.held and self.report is not None and self.report.lingers)
 
     @property
     def result(self) -> Result | None:
@@ -91,6 +107,18 @@ class Batch:
     ended: list[tuple[int, Result]] = field(default_factory=list)
     """In order of ending. An item that was stopped and resumed is here twice."""
     cause: str | None = None
+    opened_at: float = 0.0
+
+
+@dataclass(slots=True)
+class Alert:
+    """Something that the hook has yet to be told. It has a result, a question, or else the reason for a pause."""
+
+    number: int
+    at: float
+    result: Result | None = None
+    question: Question | None = None
+    reason: str | None = None
 
 
 @dataclass
@@ -106,6 +134,14 @@ class SwarmState:
     worked: float = 0.0
     """Seconds that it was neither settled nor paused, up to `active_at`."""
     latest_snapshot: str | None = None
+    conduct: Conduct = field(default_factory=Conduct)
+    task: Value | None = None
+    """The words that opened the root's latest assignment."""
+    critic: str | None = None
+    questions: dict[str, Question] = field(default_factory=dict)
+    timers: dict[str, Timer] = field(default_factory=dict)
+    alerts: list[Alert] = field(default_factory=list)
+    alerts_raised: int = 0
 
     def __post_init__(self) -> None:
         self.touched: dict[str, None] = {}
@@ -142,6 +178,9 @@ class SwarmState:
 
     def seconds_worked(self, now: float) -> float:
         is_working = bool(self.members) and not self.pause and not self.is_settled(self.root)
+        if is_working and self.questions:  # time spent waiting for a person is not the swarm's
+            asking = {above.id for q in self.questions.values() for above in self.lineage(self.members[q.agent])}
+            is_working = any(not others <= asking for others in self._unsettled_children.values())
         return self.worked + max(0, now - self.active_at) * is_working
 
     def at_path(self, path: str) -> Member | None:
@@ -153,7 +192,13 @@ class SwarmState:
         return found
 
     def is_settled(self, member: Member) -> bool:
-        return not member.busy and member.id not in self._unsettled_children
+        return not (member.busy or member.id in self._unsettled_children or self.questions_of(member))
+
+    def questions_of(self, member: Member) -> list[Question]:
+        return [question for question in self.questions.values() if question.agent == member.id]
+
+    def model_of(self, member: Member) -> ModelSpec:
+        return member.model or member.profile.model or self.settings.model
 
     def apply(self, event: SwarmEvent) -> None:
         self.worked, self.active_at = self.seconds_worked(event.at), event.at
@@ -163,7 +208,9 @@ class SwarmState:
             case events.Relimited():
                 self.config = self.settings.model_copy(update={"limits": event.limits})
             case events.MapOpened():
-                self.batches[event.batch] = Batch(event.batch, event.parent, event.concurrency, event.timeout)
+                self.batches[event.batch] = Batch(
+                    event.batch, event.parent, event.concurrency, event.timeout, opened_at=event.at
+                )
             case events.MapAbandoned():
                 self.batches[event.batch].cause = event.cause
             case events.Spawned():
@@ -176,7 +223,7 @@ class SwarmState:
             case events.Rested():
                 self._rested(self.members[event.agent], event.report)
             case events.Settled():
-                self._settled(event.result)
+                self._settled(event.result, event.at)
             case events.Held():
                 for member in self.subtree(self.members[event.agent]):
                     member.held, member.jobs, member.crashes = True, False, []
@@ -200,11 +247,59 @@ class SwarmState:
                 self._charge(member, event.spend - member.reserved.pop(event.serial))
             case events.Paused():
                 self.pause = event.reason
+                self._touch(self.root)
+                if event.reason:
+                    self._alert(reason=event.reason)
+            case events.Renamed():
+                self._rename(self.root, event.name)
+            case events.Deferred():
+                member = self.members[event.agent]
+                member.follow_ups += (event.message,)
+                self._remember(event.request, member.assignment + len(member.follow_ups))
+                self._touch(member)
+            case events.ConductSet():
+                self.conduct = event.conduct
+                self._remember(event.request, self.root.assignment)
+            case events.GoalSet():
+                self.members[event.agent].goal = event.goal
+                self._touch(self.members[event.agent])
+            case events.SentBack():
+                member = self.members[event.agent]
+                member.novel_cells, member.stalls = event.novel_cells, event.stalls
+            case events.CriticChosen():
+                self.critic = event.agent
+            case events.Asked():
+                self.questions[event.question.id] = event.question
+                self._touch(self.members[event.question.agent])
+                self._alert(question=event.question)
+            case events.Decided():
+                member = self.members[self.questions.pop(event.question).agent]
+                self._remember(event.request, member.assignment)
+                self._touch(member)
+            case events.TimerSet():
+                self.timers[event.timer.id] = event.timer
+            case events.TimerCleared():
+                del self.timers[event.timer]
+            case events.Alerted():
+                self.alerts = [alert for alert in self.alerts if alert.number > event.number]
+
+    def _alert(self, result: Result | None = None, question: Question | None = None, reason: str | None = None) -> None:
+        if self.settings.hook:
+            self.alerts_raised += 1
+            self.alerts.append(Alert(self.alerts_raised, self.active_at, result, question, reason))
+            del self.alerts[:-ALERTS_KEPT]
+
+    def _remember(self, request: str | None, assignment: int) -> None:
+        if request:
+            self.user_requests[request] = assignment
+            if len(self.user_requests) > USER_REQUESTS_KEPT:
+                del self.user_requests[next(iter(self.user_requests))]
 
     def _spawned(self, event: events.Spawned) -> None:
         parent = self.members[event.parent] if event.parent else None
         path, depth = (f"{parent.path}/{event.name}", parent.depth + 1) if parent else (event.name, 0)
         member = Member(event.agent, event.name, path, event.parent, depth, event.profile, event.batch, event.index)
+        member.born_at = event.at
         self.members[member.id] = self._children.setdefault(event.parent, {})[member.name] = member
         if parent and parent.profile.workspace.tree is None:
             self.latest_snapshot = event.profile.workspace.tree or self.latest_snapshot
@@ -214,7 +309,9 @@ class SwarmState:
     def _posted(self, event: events.Posted) -> None:
         member, message = self.members[event.agent], event.message
         member.inbox.append(message)
-        member.posted = message.seq
+        member.posted, member.model = message.seq, message.model or member.model
+        if member.follow_ups and message.request == member.follow_ups[0].request:
+            member.follow_ups = member.follow_ups[1:]
         if message.branch and message.seq == 1:
             member.source = message.branch.source
         member.reminders += message.kind == "reminder"
@@ -223,6 +320,9 @@ class SwarmState:
             if resumed and member.is_map_item:
                 member.item_assignment = message.opens
             member.assignment, member.open, member.owes, member.reminders = message.opens, True, message.owes, 0
+            member.stalls = 0
+            if member.parent is None and message.text:
+                self.task = message.text
             if member.batch and member.is_map_item:
                 self.batches[member.batch].pending += 1
                 self.batches[member.batch].cause = None
@@ -231,10 +331,7 @@ class SwarmState:
                 member.reports = member.parent is not None and (member.batch is None or follow_up)
         if event.sender and event.serial:
             self.members[event.sender].last_serial = event.serial
-        if event.request:
-            self.user_requests[event.request] = member.assignment
-            if len(self.user_requests) > USER_REQUESTS_KEPT:
-                del self.user_requests[next(iter(self.user_requests))]
+        self._remember(event.request, member.assignment)
         self._touch(member)
 
     def _rested(self, member: Member, report: Report) -> None:
@@ -265,9 +362,11 @@ class SwarmState:
         for above in self.lineage(member):
             above.subtree_spent += spend
 
-    def _settled(self, result: Result) -> None:
+    def _settled(self, result: Result, at: float) -> None:
         member = self.members[result.agent]
-        member.open = False
+        member.open, member.ended_at = False, at
+        if member.parent is None:
+            self._alert(result=result)
         member.results[result.assignment] = result
         member.results.pop(result.assignment - RESULTS_KEPT, None)
         if member.batch and member.index is not None and member.is_map_item:
@@ -278,14 +377,18 @@ class SwarmState:
 
     def _removed(self, removed: Member) -> None:
         # It stays in the tree for its log's sake, under a name that no spawn can ask for.
-        siblings, old_path = self._children[removed.parent], removed.path
-        del siblings[removed.name]
-        suffix = f"~{removed.id.partition('-')[2]}"
-        removed.name += suffix
-        siblings[removed.name] = removed
+        self._rename(removed, f"{removed.name}~{removed.id.partition('-')[2]}")
         for member in self.subtree(removed):
             member.removed = True
-            member.path = old_path + suffix + member.path.removeprefix(old_path)
+        self.timers = {id: timer for id, timer in self.timers.items() if not self.members[timer.agent].removed}
+
+    def _rename(self, top: Member, name: str) -> None:
+        siblings, old_path, new_path = self._children[top.parent], top.path, top.path.removesuffix(top.name) + name
+        del siblings[top.name]
+        top.name, siblings[name] = name, top
+        for member in self.subtree(top):
+            member.path = new_path + member.path.removeprefix(old_path)
+        self._touch(top)
 
     def _touch(self, member: Member) -> None:
         """Note a change, and carry its effect on settling up the tree."""

@@ -8,18 +8,24 @@ import logging
 
 from shoal.runtime.contracts import Mandate
 from shoal.runtime.errors import Damaged, Fenced, NewerFormat
+from shoal.runtime.harness.desk import HarnessDesk
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold
 from shoal.runtime.storage.patient import PatientStore
-from shoal.runtime.swarm import registry, salvage
+from shoal.runtime.swarm import registry, salvage, timers
 from shoal.runtime.swarm.admission import Admission
 from shoal.runtime.swarm.agent_desk import AgentDesk
+from shoal.runtime.swarm.board import Board
 from shoal.runtime.swarm.cleanup import Cleaner
+from shoal.runtime.swarm.conduct_desk import ConductDesk
 from shoal.runtime.swarm.directory import Directory
 from shoal.runtime.swarm.fleet import Fleet
+from shoal.runtime.swarm.hooks import Hooks
+from shoal.runtime.swarm.map_desk import MapDesk
 from shoal.runtime.swarm.registry import REGISTRY_LOG, Entry, Registry, RegistryEvent
 from shoal.runtime.swarm.scheduler import Scheduler
+from shoal.runtime.swarm.state import Member
 from shoal.runtime.swarm.swarm import Swarm
 from shoal.runtime.swarm.user_desk import UserDesk
 from shoal.runtime.tasks import Clock, Tasks, each
@@ -38,12 +44,28 @@ class Supervisor:
         self._ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._tasks = Tasks(self._end)
         self._scheduler = Scheduler(fleet, log.epoch, self._tasks, lambda swarm: self._directory.release(swarm))
-        self._directory: Directory = Directory(store, log, clock, self._tasks, self._scheduler.review)
+        self._directory: Directory = Directory(
+            store, log, clock, self._tasks, self._review, lambda swarm, result: self.harness.settled(swarm, result)
+        )
+        self._hooks = Hooks(store, self._tasks, self._directory.release)
+        self.harness: HarnessDesk = HarnessDesk(store, self._directory, clock, self._tasks, self._wake_listeners)
+        self._scheduler.harness = self.harness
+        self.board = Board(store, self._directory, self._scheduler, clock)
+        self.maps = MapDesk(store, self._directory, self._scheduler, clock)
+        self.conduct = ConductDesk(self._directory, clock)
         self._clock = clock
         self._admission = Admission(self._scheduler)
         self.users = UserDesk(store, self._directory, self._scheduler, self._admission)
         self.cleaner = Cleaner(store, self._directory, self.users, clock)
         self.agents = AgentDesk(self._scheduler, self._admission, self.cleaner.collecting, clock)
+
+    def _review(self, swarm: Swarm, member: Member) -> None:
+        self._scheduler.review(swarm, member)
+        self._hooks.review(swarm)
+
+    def _wake_listeners(self) -> None:
+        for swarm in self._directory.awake.values():
+            swarm.notify_all()
 
     @classmethod
     async def start(cls, raw_store: Store, fleet: Fleet, clock: Clock, mandate: Mandate) -> Supervisor:
@@ -96,9 +118,12 @@ class Supervisor:
                     raise swarm.log.failure
                 if swarm.state.config:
                     self._mind_the_time(swarm)
+                    self._hooks.review(swarm)
 
     def _mind_the_time(self, swarm: Swarm) -> None:
         state, now = swarm.state, self._clock()
+        if state.timers and not swarm.paused and timers.due(state, now):
+            swarm.decide(lambda rules: timers.fire(rules, now))
         most = state.settings.limits.max_time
         if most and not state.pause and not state.is_settled(state.root) and state.seconds_worked(now) >= most:
             fix = "go on with `shoal resume` and a higher limit"
@@ -118,6 +143,7 @@ class Supervisor:
     async def close(self) -> None:
         """Stop as a crash would. Agents keep running, for the next supervisor to adopt."""
         await self._tasks.close()
+        await self.harness.close()
         for swarm in list(self._directory.awake.values()):
             await swarm.log.close()
         await self._log.close()

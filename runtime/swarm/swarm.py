@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from shoal.runtime.contracts import Credentials
+from shoal.runtime.contracts import Credentials, Result
 from shoal.runtime.storage.log import Log
-from shoal.runtime.swarm.events import SwarmEvent
+from shoal.runtime.swarm.events import ConductSet, Settled, SwarmEvent
 from shoal.runtime.swarm.rules import Rules
 from shoal.runtime.swarm.state import Member, SwarmState
 from shoal.runtime.tasks import Signal
@@ -16,7 +16,13 @@ T = TypeVar("T")
 
 
 class Swarm:
-    def __init__(self, id: str, log: Log[SwarmState, SwarmEvent], on_change: Callable[[Swarm, Member], None]) -> None:
+    def __init__(
+        self,
+        id: str,
+        log: Log[SwarmState, SwarmEvent],
+        on_change: Callable[[Swarm, Member], None],
+        on_result: Callable[[Swarm, Result], None],
+    ) -> None:
         self.id = id
         self.log = log
         self.state = log.state
@@ -24,7 +30,8 @@ class Swarm:
         self.model_seconds = 0.0
         self.users = 0
         """Calls and loaded agents that need it to stay in memory."""
-        self._rules = Rules(log.state, log.append)
+        self._rules = Rules(log.state, self._emit)
+        self._on_result = on_result
         self._on_change = on_change
         self._signals: dict[str, Signal] = {}
 
@@ -42,6 +49,17 @@ class Swarm:
             return "it needs its user's environment again; run any shoal command"
         also = " and SHOAL_BASE_URL" if model.name.startswith("compatible/") else ""
         return f"it needs the key for {model.base_url} again; run any shoal command with {model.key_source}{also} set"
+
+    def _emit(self, event: SwarmEvent) -> None:
+        self.log.append(event)
+        if isinstance(event, Settled):
+            self._on_result(self, event.result)
+        elif isinstance(event, ConductSet):
+            self.notify_all()
+
+    def notify_all(self) -> None:
+        for signal in self._signals.values():
+            signal.notify()
 
     def decide(self, decision: Callable[[Rules], T]) -> T:
         """Apply a rule and act on what it changed. It is durable only after `log.flush()`."""

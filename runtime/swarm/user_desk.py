@@ -7,17 +7,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shoal.runtime.contracts import Branch, Credentials, Progress, SwarmConfig, Task
+from shoal.runtime.contracts import Branch, Command, Credentials, Instruction, Progress, SwarmConfig, Task
 from shoal.runtime.errors import Damaged, NewerFormat, ShoalError, UsageError
 from shoal.runtime.models.types import ModelSpec, Usage, total
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.patient import PatientStore
-from shoal.runtime.swarm import views
+from shoal.runtime.swarm import goals, plans, steering, views
 from shoal.runtime.swarm.admission import Admission
 from shoal.runtime.swarm.directory import Directory
 from shoal.runtime.swarm.placement import Placement
 from shoal.runtime.swarm.registry import Entry
+from shoal.runtime.swarm.rules import Rules
 from shoal.runtime.swarm.scheduler import Scheduler
 from shoal.runtime.swarm.state import Member, SwarmState
 from shoal.runtime.swarm.swarm import accepts
@@ -26,6 +27,8 @@ from shoal.runtime.values import Value
 
 STOP_SECONDS = 10.0
 LISTING_SECONDS = 10.0
+QUIET_SECONDS = 5.0
+ASLEEP = -1
 
 
 class UserDesk:
@@ -38,25 +41,56 @@ class UserDesk:
     # Changing
 
     async def found(
-        self, swarm_id: str, name: str | None, config: SwarmConfig, task: Task, credentials: Credentials
+        self,
+        swarm_id: str,
+        name: str | None,
+        config: SwarmConfig,
+        task: Task,
+        credentials: Credentials,
+        how: Instruction | None = None,
     ) -> str:
         """Start a swarm, and return its name."""
         entry = self._directory.register(swarm_id, name, task.branch.source if task.branch else None)
         self._directory.credentials[swarm_id] = credentials
         async with self._directory.open(entry) as swarm:
             swarm.credentials = credentials
-            await swarm.commit(lambda rules: rules.found(swarm_id, entry.name, config, task))
+
+            def found(rules: Rules) -> None:
+                if swarm.state.config:  # a repeat
+                    return
+                rules.found(swarm_id, entry.name, config, task)
+                if how:
+                    plans.set_conduct(rules, None, **how.conduct)
+                if how and how.goal and task.prompt:
+                    goals.begin(rules, swarm.state.root, task.prompt)
+
+            await swarm.commit(found)
         return entry.name
 
-    async def tell(self, reference: str, request: str, text: Value, model: ModelSpec | None = None) -> int:
-        async with self._directory.open(self._directory.entry(reference)) as swarm:
-            member = Directory.member(swarm.state, reference)
-            return await swarm.commit(lambda rules: rules.tell(member, request, text, model))
+    async def tell(self, reference: str, request: str, text: Value) -> int:
+        return await self.instruct(reference, request, Instruction(text=text))
+
+    async def instruct(self, reference: str, request: str, said: Instruction) -> int:
+        return await self._directory.decide(reference, lambda rules, to: steering.instruct(rules, to, request, said))
+
+    async def command(
+        self, reference: str, request: str, name: Command, text: Value | None, model: ModelSpec | None = None
+    ) -> None:
+        await self._directory.decide(
+            reference, lambda rules, member: steering.command(rules, member, request, name, text, model)
+        )
+
+    async def interrupt(self, reference: str) -> None:
+        await self._directory.decide(reference, steering.interrupt)
+
+    async def rename(self, reference: str, name: str) -> None:
+        entry = self._directory.entry(reference)
+        if reference not in (entry.id, entry.name):
+            raise UsageError(f"only a whole swarm can be renamed; name its root, {entry.name}")
+        await self._directory.rename(entry, name)
 
     async def rewind(self, reference: str, request: str, branch: Branch) -> None:
-        async with self._directory.open(self._directory.entry(reference)) as swarm:
-            member = Directory.member(swarm.state, reference)
-            await swarm.commit(lambda rules: rules.rewind(member, request, branch))
+        await self._directory.decide(reference, lambda rules, member: rules.rewind(member, request, branch))
 
     async def stop(self, reference: str) -> int:
         """Returns how many assignments it ended."""
@@ -158,6 +192,9 @@ class UserDesk:
             "path": member.path,
             "config": state.settings,
             "profile": member.profile,
+            "model": state.model_of(member),
+            "conduct": state.conduct,
+            "goal": views.goal(state, member),
             "kept": dict(member.kept),
             "log_segments": member.log_segments,
         }
@@ -190,10 +227,36 @@ class UserDesk:
         finally:
             self._directory.release(swarm)
 
+    async def outlook(self, reference: str, seen: int | None) -> tuple[Progress, object, int] | None:
+        """How an agent stands, its actor if it is at work, and a mark to pass as `seen` the next time.
+
+        While nothing is going on this waits for a change, so that an open terminal costs next to nothing.
+        None means that the swarm has stayed asleep.
+        """
+        directory = self._directory
+        entry = directory.entry(reference)
+        if seen == ASLEEP and not await directory.woke.until(lambda: entry.id in directory.awake, QUIET_SECONDS):
+            return None
+        state = await directory.view(entry)
+        member, swarm = Directory.member(state, reference), directory.awake.get(entry.id)
+        if swarm is None or swarm.state is not state:
+            return self._progress(state, member, None, None), None, ASLEEP
+        if state.is_settled(member) or (state.questions_of(member) and not member.busy):
+            await swarm.until(member.id, lambda: swarm.log.length != seen, QUIET_SECONDS)
+        mark, progress = swarm.log.length, self._progress(state, member, None, swarm.paused)
+        if progress.settled and directory.awake.get(entry.id) is swarm:
+            await swarm.log.flush()
+        placement = self._scheduler.placed.get(member.id)
+        return progress, placement.worker.actor if placement and placement.active else None, mark
+
     def _progress(self, state: SwarmState, member: Member, assignment: int | None, paused: str | None) -> Progress:
         counts, usage, trouble = views.tally(state, member, self._scheduler.placed)
         wanted = assignment or member.assignment
-        settled = state.is_settled(member)
+        settled, model, placement = (
+            state.is_settled(member),
+            state.model_of(member),
+            self._scheduler.placed.get(member.id),
+        )
         return Progress(
             agent=member.id,
             path=member.path,
@@ -204,6 +267,14 @@ class UserDesk:
             paused=None if settled else paused,
             settled=settled,
             result=member.results.get(wanted) if settled else None,
+            model=model.name,
+            effort=model.effort,
+            window=model.window,
+            activity=placement.pulse.activity if placement and member.busy else "idle",
+            follow_ups=len(member.follow_ups),
+            planning=state.conduct.planning,
+            goal=views.goal(state, member),
+            questions=views.questions(state, member),
         )
 
     async def usage(self, reference: str | None) -> dict[str, dict[str, Usage]]:
@@ -274,6 +345,7 @@ class UserDesk:
         return {
             "nodes": nodes,
             "working": working,
+            "timers": sum(len(swarm.state.timers) for swarm in swarms),
             "queued": len(self._scheduler.queue),
             "trouble": self._store.trouble(),
         }

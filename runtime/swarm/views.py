@@ -31,7 +31,8 @@ def row(id: str, path: str, parent: str | None, outcome: str | None, reason: str
 
 def _stored_fields(member: Member) -> list[Any]:
     result = member.result
-    return [member.id, member.path, member.parent, result and result.outcome, result and result.reason]
+    outcome = "paused" if result and result.outcome == "stopped" and result.at_limit else result and result.outcome
+    return [member.id, member.path, member.parent, outcome, result and result.reason]
 
 
 def listing(state: SwarmState) -> list[list[Any]]:
@@ -59,15 +60,34 @@ def status(member: Member, placement: Placement | None) -> str:
 
 
 def card(state: SwarmState, member: Member, placement: Placement | None) -> Card:
-    model = member.profile.model or state.settings.model
     return Card(
         id=member.id,
         name=member.name,
         path=member.path,
-        model=model.name,
+        model=state.model_of(member).name,
         workspace=member.profile.workspace.mode,
         status=status(member, placement),
     )
+
+
+def goal(state: SwarmState, member: Member) -> dict[str, Any] | None:
+    """Its text is still a stored value."""
+    if member.goal is None:
+        return None
+    status: str = member.goal.status
+    if status == "active" and member.finished == member.posted and not state.is_settled(member):
+        status = "waiting"
+    return {"text": member.goal.text, "status": status, "reason": member.goal.reason}
+
+
+def questions(state: SwarmState, top: Member) -> list[dict[str, Any]]:
+    """Those that are open, of an agent and its descendants. The text of each is still a stored value."""
+    asking = ((question, state.members[question.agent]) for question in state.questions.values())
+    return [
+        dict(question) | {"path": member.path}
+        for question, member in asking
+        if any(above is top for above in state.lineage(member))
+    ]
 
 
 def tally(

@@ -24,7 +24,7 @@ class Trial:
         self.world = World(0, self.model, lambda: SimulatedKernel(lambda kernel, _: self.finish(kernel, cell)), **node)
 
     def model(self, lease):
-        async def attempt(request):
+        async def attempt(request, on_chunk):
             self.thinking += 1
             self.most_thinking = max(self.most_thinking, self.thinking)
             await asyncio.sleep(1)

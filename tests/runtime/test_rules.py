@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from shoal.runtime.contracts import MapOrder, Report, Schema, Task
+from shoal.runtime.contracts import Instruction, MapOrder, Report, Schema, Task
 from shoal.runtime.errors import LimitReached, NotFamily, ShoalError, UsageError
+from shoal.runtime.swarm import steering
 from shoal.runtime.swarm.rules import MAX_CRASHES, Rules
 from shoal.runtime.swarm.state import SWARM_LOG, SwarmState
 from shoal.runtime.values import Value
@@ -128,7 +129,7 @@ def test_picking_up_a_stopped_map_resumes_only_its_unfinished_items():
     swarm.rules.stop(swarm.root, "stopped", tell_parent=True)
     with pytest.raises(LimitReached):
         swarm.spawn(swarm.root)
-    swarm.rules.tell(swarm.root, "request", TEXT)
+    steering.instruct(swarm.rules, swarm.root, "request", Instruction(text=TEXT))
     swarm.rules.open_map(swarm.root, order)
     assert (done.busy, unfinished.busy, batch.pending) == (False, True, 1)
     assert unfinished.results[1].outcome == "stopped"
@@ -178,7 +179,7 @@ def act_at_random(swarm, chance):
         lambda: swarm.spawn(member, owes=chance.choice((None, SCHEMA))): 3,
         lambda: swarm.map(member, 3): 1,
         lambda: swarm.send(member, other.id): 4,
-        lambda: swarm.rules.tell(member, str(chance.random()), TEXT): 1,
+        lambda: steering.instruct(swarm.rules, member, str(chance.random()), Instruction(text=TEXT)): 1,
         lambda: swarm.rules.stop(member, "stopped", tell_parent=True): 1,
         lambda: swarm.rules.resume(member): 2,
         lambda: member.parent and swarm.rules.remove(member): 0.3,

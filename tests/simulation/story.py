@@ -54,7 +54,7 @@ class Story:
     # The model
 
     def model_for(self, lease):
-        async def attempt(request):
+        async def attempt(request, on_chunk):
             nonce = next(self.nonces)
             self.requests[nonce] = request.digest
             if request.digest in self.logged and self.owner[lease.ticket.agent] == lease.ticket.epoch:

@@ -74,7 +74,7 @@ class FaultyStore(MemoryStore):
 class SimulatedWorker:
     def __init__(self, world, node):
         self.node = node
-        self.reusable = True
+        self.reusable, self.actor = True, None
         self.pid = next(world.pids)
         self.process = Process(f"worker {self.pid}")
         self.host = Host(lambda lease: world.be_agent(lease, self))
@@ -151,7 +151,13 @@ class World:
 
     async def be_agent(self, lease, worker):
         world = Surroundings(
-            self.store, self._model(lease), self._new_kernel, Desk(self, "agents"), self.clock, Path("/nowhere")
+            self.store,
+            self._model(lease),
+            self._new_kernel,
+            Desk(self, "agents"),
+            Desk(self, "harness"),
+            self.clock,
+            Path("/nowhere"),
         )
         return await Session(lease, world).run()
 

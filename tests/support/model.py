@@ -26,6 +26,8 @@ class Cell:
 class Say:
     text: str
     finish_reason: str = "stop"
+    hold: threading.Event | None = None
+    """The first half streams at once, and the rest when this is set."""
 
 
 @dataclass
@@ -99,7 +101,8 @@ class ScriptedModel(ThreadingHTTPServer):
             ):
                 self.faults.append(f"a provider would refuse {message}")
             unanswered = unanswered[1:] + [call["id"] for call in message.get("tool_calls", ())]
-            if message["role"] == "user" and (tags := _TAG.findall(message["content"])):
+            tags = _TAG.findall(message["content"]) if message["role"] == "user" else []
+            if tags and tags[-1] != request.script:  # the runtime repeats a goal's words
                 request.script, request.step = tags[-1], 0
             request.step += message["role"] == "assistant"
         self.seen.append(request)
@@ -134,6 +137,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(
                 reply.status, "application/json", json.dumps({"error": {"message": reply.message}}), reply.headers
             )
+        elif isinstance(reply, Say) and reply.hold:
+            self._stream_in_two(reply)
         else:
             chunks = [
                 {"choices": [_choice(reply)]},
@@ -144,6 +149,16 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.server.keeps_bodies:
             request.raw = request.body = None
         request.answered = time.monotonic()
+
+    def _stream_in_two(self, reply):
+        half, self.close_connection = len(reply.text) // 2, True
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        for part in (Say(reply.text[:half], None), Say(reply.text[half:])):
+            self.wfile.write(f"data: {json.dumps({'choices': [_choice(part)]})}\n\n".encode())
+            self.wfile.flush()
+            reply.hold.wait(120)
 
     def _send(self, status, content_type, text, headers):
         self.send_response(status)

@@ -1,0 +1,90 @@
+"""Showing an agent's question or plan, and sending a person's answer."""
+
+from __future__ import annotations
+
+import os
+import select
+import shlex
+import sys
+
+import click
+
+from shoal.cli.session import checked_text, new_id
+from shoal.cli.terminal import complain, note, say_json
+from shoal.cluster.client import Client, Json
+from shoal.runtime.errors import UsageError
+
+RECHECK_SECONDS = 1.0
+_PLAN_PROMPT = "[a]pprove, [e]dit, [r]eject, or say what to change: "
+
+
+def describe(question: Json) -> str:
+    if question["kind"] == "plan":
+        return f"{question['path']} has a plan:\n\n{question['text']}\n"
+    choices = f" ({' / '.join(question['choices'])})" if question["choices"] else ""
+    return f"{question['path']} asks: {question['text']}{choices}"
+
+
+def send(client: Client, question: Json, verdict: str, text: str | None) -> None:
+    body = {"request": new_id(), "question": question["id"], "verdict": verdict, "caller": client.caller}
+    body["text"] = None if text is None else checked_text(text, "answer")
+    client.request("POST", "agent/answer", body, agent=question["agent"])
+
+
+def edited(question: Json) -> str:
+    try:
+        text = click.edit(str(question["text"]), extension=".md")
+    except click.ClickException as error:
+        raise UsageError(f"{error.format_message()}; nothing was approved. Check $EDITOR") from None
+    if text is None or not text.strip():
+        raise UsageError("the plan was not saved, or was left empty, so nothing was approved")
+    return text
+
+
+def has_a_person() -> bool:
+    """A background job that read its terminal would be suspended."""
+    try:
+        return sys.stdin.isatty() and sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    except (OSError, AttributeError):
+        return False
+
+
+def put_to_user(client: Client, question: Json, as_json: bool) -> None:
+    if as_json:
+        say_json(question | {"kind": "question", "about": question["kind"]})
+    note(describe(question))
+    if has_a_person():
+        converse(client, question)
+    else:
+        note(f"waiting for your answer; give it with: shoal approve {shlex.quote(question['path'])}")
+
+
+def converse(client: Client, question: Json) -> None:
+    """Until it is answered, here or in another terminal."""
+    while line := _read_while_open(client, question):
+        try:
+            if question["kind"] == "question":
+                return send(client, question, "approve", line)
+            if line.lower() in ("e", "edit"):
+                return send(client, question, "approve", edited(question))
+            if line.lower() in ("a", "approve", "y", "yes"):
+                return send(client, question, "approve", None)
+            return send(client, question, "reject", None if line.lower() in ("r", "reject", "n", "no") else line)
+        except UsageError as error:
+            complain(str(error))
+    return None
+
+
+def _read_while_open(client: Client, question: Json) -> str | None:
+    prompt = _PLAN_PROMPT if question["kind"] == "plan" else "your answer: "
+    print(prompt, end="", file=sys.stderr, flush=True)
+    while any(found["id"] == question["id"] for found in client.request("GET", "questions", agent=question["agent"])):
+        if select.select([0], [], [], RECHECK_SECONDS)[0]:
+            if not (typed := os.read(0, 2**16)):
+                note(f"\nleft open; answer it with: shoal approve {shlex.quote(question['path'])}")
+                return None
+            if line := typed.decode(errors="replace").strip():
+                return line
+            print(prompt, end="", file=sys.stderr, flush=True)
+    note("\nit has been answered elsewhere")
+    return None

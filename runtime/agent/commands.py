@@ -1,0 +1,111 @@
+"""Mail that is for an agent's actor, not for its model. Each is obeyed at a step boundary."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.gate import Gate
+from shoal.runtime.agent.mailbox import Mailbox
+from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.agent.thinker import Thinker
+from shoal.runtime.agent.workbench import Workbench
+from shoal.runtime.contracts import Activity, Message
+from shoal.runtime.errors import KernelError, LimitReached, ModelError, UsageError, WorkspaceError
+from shoal.runtime.harness.attendant import Attendant
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.tasks import cancel
+from shoal.runtime.text import clip
+
+T = TypeVar("T")
+USER_CODE_SHOWN = 500
+
+
+@dataclass
+class Commands:
+    log: AgentLog
+    blobs: Blobs
+    mailbox: Mailbox
+    thinker: Thinker
+    workbench: Workbench
+    gate: Gate
+    attendant: Attendant
+    announce: Callable[[Activity], None]
+    _cut_off_reply: str = ""
+
+    async def unless_interrupted(self, work: Coroutine[Any, Any, T]) -> T | None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self.mailbox.waits_changed.notify())
+        try:
+            await self.mailbox.waits_changed.until(lambda: task.done() or self.mailbox.turn_must_end)
+            if task.done():
+                return task.result()
+            self._cut_off_reply = self.thinker.drafts.now().text
+            return None
+        finally:
+            if not task.done():
+                await asyncio.sleep(0)  # so that it has begun, and its own clean-up runs
+                await cancel(task)
+
+    async def obey_next(self) -> bool:
+        """Whether there was one."""
+        if not self.mailbox.messages or self.mailbox.messages[0].command is None:
+            return False
+        message, text = self.mailbox.messages[0], ""
+        try:
+            text = await self._obey(message)
+        except (ModelError, KernelError, WorkspaceError, LimitReached, UsageError) as error:
+            text = f"That failed: {error}"
+        if self.log.state.consumed < message.seq:
+            self.log.append(events.Obeyed(through=message.seq, request=message.request, text=text, model=message.model))
+        self.mailbox.discard_through(message.seq)
+        return True
+
+    async def _obey(self, message: Message) -> str:
+        argument = await self.blobs.load_text(message.text) if message.text else ""
+        match message.command:
+            case "interrupt":
+                self._end_turn(message.seq)
+            case "python":
+                await self._run_users_code(message, argument)
+            case "compact":
+                return await self._compact()
+            case "refine":
+                await self.attendant.obey(argument)
+            case "gate":
+                self.announce("cell")
+                if gated := await self.unless_interrupted(self.gate.run(message.seq)):
+                    self.log.append(gated)
+            case "model" if message.model:
+                effort = f", with {message.model.effort} effort" if message.model.effort else ""
+                return f"The model is now {message.model.name}{effort}."
+        return ""
+
+    def _end_turn(self, through: int) -> None:
+        if self.log.state.in_turn:
+            self.log.append(
+                events.Interrupted(through=through, text=self._cut_off_reply),
+                events.Noted(key="interrupted", text=wording.INTERRUPTED, wakes=False),
+            )
+        self._cut_off_reply = ""
+
+    async def _run_users_code(self, message: Message, code: str) -> None:
+        assert message.request is not None
+        self.announce("cell")
+        started = events.UserCellStarted(through=message.seq, request=message.request, text=code)
+        try:
+            await self.workbench.run(code, started)
+        except (KernelError, WorkspaceError) as error:
+            self.log.append(started, events.UserCellEnded(request=message.request, text=f"[Not run: {error}]"))
+        else:
+            told = f"[The user ran this in your kernel:\n{clip(code, USER_CODE_SHOWN)}]"
+            self.log.append(events.Noted(key=f"user cell {message.seq}", text=told, wakes=False))
+
+    async def _compact(self) -> str:
+        before = self.log.state.summary
+        self.announce("model")
+        await self.unless_interrupted(self.thinker.compact(0, self.log.state.spec))
+        return "Nothing was summarised." if self.log.state.summary is before else "The conversation was summarised."

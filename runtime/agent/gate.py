@@ -1,0 +1,61 @@
+"""Running the swarm's gate. It runs in the actor, so nothing in a kernel can change or skip it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shoal.runtime.agent import events, wording
+from shoal.runtime.agent.place import Place
+from shoal.runtime.agent.state import AgentLog
+from shoal.runtime.conduct import Conduct, GateRun
+from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.packing import pack, unpack
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.text import clean, spell_duration
+
+PROTECTED_LISTED = 1000
+
+
+@dataclass
+class Gate:
+    log: AgentLog
+    blobs: Blobs
+    place: Place
+    conduct: Callable[[], Conduct]
+
+    async def take_fingerprint(self) -> None:
+        """Once for each assignment, before it can change anything."""
+        patterns, taken = self.conduct().protected, self.log.state.fingerprint
+        if patterns and (taken is None or taken.patterns != patterns):
+            value = await self.blobs.save(pack(await self.place.fingerprint(patterns)))
+            self.log.append(events.Fingerprinted(patterns=patterns, value=value))
+
+    async def run(self, through: int) -> events.Gated:
+        conduct = self.conduct()
+        try:
+            protected, failure = await self._changed_paths(), await self._first_failure(conduct)
+        except WorkspaceError as error:
+            protected, failure = (), f"The gate could not be run: {error}"
+        text = failure or ("The gate passed." if conduct.gates else "")
+        if protected:
+            text += f"\nProtected paths that were changed: {wording.listed(protected)}"
+        stored = await self.blobs.save_text(text) if failure else None
+        run = GateRun(checks=conduct.checks, failure=stored, protected=protected)
+        return events.Gated(through=through, run=run, text=text.strip())
+
+    async def _first_failure(self, conduct: Conduct) -> str | None:
+        for command in conduct.gates:
+            ran = await self.place.run_command(command, conduct.gate_timeout)
+            if ran.code != 0:
+                late = f"was ended at its deadline of {spell_duration(conduct.gate_timeout)}"
+                how = late if ran.code is None else f"exited with status {ran.code}"
+                return f"`{command}` {how}.\n{ran.output}".strip()
+        return None
+
+    async def _changed_paths(self) -> tuple[str, ...]:
+        if not self.conduct().protected or (taken := self.log.state.fingerprint) is None:
+            return ()
+        before, now = unpack(await self.blobs.load(taken.value)), await self.place.fingerprint(taken.patterns)
+        changed = sorted(path for path in before.keys() | now.keys() if before.get(path) != now.get(path))
+        return tuple(map(clean, changed[:PROTECTED_LISTED]))

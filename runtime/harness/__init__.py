@@ -1,0 +1,1 @@
+"""The harness: what agents have learnt."""

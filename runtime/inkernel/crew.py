@@ -1,0 +1,3 @@
+"""`rlm.crew`."""
+
+CREW = object()

@@ -1,0 +1,65 @@
+"""Goals, which prompt an agent again until it says that they are reached. Part of the rules."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shoal.runtime.conduct import Goal, GoalStatus
+from shoal.runtime.contracts import Message
+from shoal.runtime.errors import UsageError
+from shoal.runtime.swarm import endings, events
+from shoal.runtime.swarm.state import Member
+from shoal.runtime.values import Value
+
+if TYPE_CHECKING:
+    from shoal.runtime.swarm.rules import Rules
+
+HOW_TO_END = (
+    "Once you have checked that it is reached, `await rlm.goal.complete()` and give your result. "
+    "If only a person can get you further, `await rlm.goal.block(question)` and end your turn."
+)
+BEGIN = f"[That is your goal, and you are prompted again until you reach it. {HOW_TO_END}]"
+GO_ON = f"[Your goal is still open, so go on with it. {HOW_TO_END} The goal:]"
+
+
+def begin(rules: Rules, member: Member, text: Value) -> None:
+    """The text has just been posted to it."""
+    rules.emit(events.GoalSet(agent=member.id, goal=Goal(text=text, assignment=member.assignment)))
+    rules.notify(member, BEGIN)
+
+
+def of(member: Member) -> Goal:
+    if member.goal is None:
+        raise UsageError(f"{member.path} has no goal; only the user sets one, with /goal or `shoal goal`")
+    return member.goal
+
+
+def set_status(rules: Rules, member: Member, status: GoalStatus, reason: str | None = None) -> None:
+    goal = of(member)
+    if goal.status not in (status, "complete"):
+        changes = {"status": status, "reason": reason, "assignment": member.assignment}
+        rules.emit(events.GoalSet(agent=member.id, goal=goal.model_copy(update=changes)))
+
+
+def pursue(rules: Rules, member: Member) -> None:
+    """Give an active goal an assignment, if it has none."""
+    if member.goal and member.goal.status == "active" and not member.open and not member.removed:
+        if member.held:
+            rules.emit(events.Released(agent=member.id))
+        opens = member.assignment + 1
+        rules.post(member, Message(kind="notice", preface=GO_ON, text=member.goal.text, opens=opens, retracts=True))
+
+
+def objects(rules: Rules, member: Member) -> bool:
+    """For an agent that has settled. True if its goal has sent it on, or ended its assignment."""
+    goal = member.goal
+    if goal is None or goal.status == "complete":
+        return False
+    if goal.status == "paused":
+        if goal.assignment == member.assignment:  # a later one is only a chat
+            rules.close(member, "stopped", reason="halted, as its goal is paused", at_limit=True)
+            return True
+        return False
+    if not endings.send_back(rules, member, GO_ON, goal.text, "its goal was still open"):
+        set_status(rules, member, "paused", f"it made no progress in {endings.MAX_STALLS} turns")
+    return True

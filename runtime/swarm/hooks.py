@@ -1,0 +1,109 @@
+"""Running a swarm's hook for each of its alerts, in order. A crash may repeat one, but loses none."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import signal
+import subprocess
+from collections.abc import Callable
+from typing import Any
+
+from shoal.runtime import templates
+from shoal.runtime.errors import Damaged
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.interface import Store
+from shoal.runtime.swarm import events
+from shoal.runtime.swarm.state import Alert
+from shoal.runtime.swarm.swarm import Swarm
+from shoal.runtime.tasks import Tasks
+from shoal.runtime.text import clip
+from shoal.runtime.values import Value
+
+logger = logging.getLogger(__name__)
+
+HOOK_SECONDS = 60.0
+HOOKS_AT_ONCE = 8
+TEXT_CHARACTERS = 20_000
+_EVENTS = {"done": "finished", "failed": "failed", "stopped": "stopped"}
+
+
+class Hooks:
+    def __init__(self, store: Store, tasks: Tasks, release: Callable[[Swarm], None]) -> None:
+        self._store = store
+        self._tasks = tasks
+        self._release = release
+        self._serving: set[str] = set()
+        self._places = asyncio.Semaphore(HOOKS_AT_ONCE)
+
+    def review(self, swarm: Swarm) -> None:
+        """Without its user's environment a hook could hardly reach anyone, so it waits for that."""
+        if swarm.state.alerts and swarm.credentials and swarm.id not in self._serving:
+            self._serving.add(swarm.id)
+            swarm.users += 1
+            self._tasks.spawn(self._serve(swarm))
+
+    async def _serve(self, swarm: Swarm) -> None:
+        while swarm.state.alerts:
+            alert = swarm.state.alerts[0]
+            await swarm.log.flush()
+            async with self._places:
+                if trouble := await _run(swarm, json.dumps(await self._describe(swarm, alert)).encode() + b"\n"):
+                    logger.warning("the hook of %s %s", swarm.state.root.name, trouble)
+            swarm.log.append(events.Alerted(number=alert.number))
+        self._serving.remove(swarm.id)
+        self._release(swarm)
+
+    async def _describe(self, swarm: Swarm, alert: Alert) -> dict[str, Any]:
+        state, result, question = swarm.state, alert.result, alert.question
+        event = "paused" if alert.reason else "needs_person"
+        if result:
+            event = "paused" if result.outcome == "stopped" and result.at_limit else _EVENTS[result.outcome]
+        return {
+            "id": f"{swarm.id}-{alert.number}",
+            "event": event,
+            "at": alert.at,
+            "swarm": state.root.name,
+            "agent": state.members[question.agent].path if question else state.root.path,
+            "directory": state.settings.directory,
+            "reason": result.reason if result else alert.reason,
+            "text": await self._text(swarm, result.value if result else question.text if question else None),
+            "protected": result.protected if result else (),
+        }
+
+    async def _text(self, swarm: Swarm, value: Value | None) -> str | None:
+        with contextlib.suppress(Damaged):
+            if value and value.kind != "bytes":
+                return clip(await Blobs(self._store, swarm.id).load_text(value), TEXT_CHARACTERS)
+        return None
+
+
+async def _run(swarm: Swarm, event: bytes) -> str | None:
+    """Returns what went wrong."""
+    config = swarm.state.settings
+    assert config.hook is not None
+    try:
+        process = await asyncio.create_subprocess_shell(
+            config.hook,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            # A sandboxed agent can write its directory, and must not choose what a relative path runs.
+            cwd=config.directory if os.path.isdir(config.directory) and not config.sandbox else "/",
+            env=swarm.credentials.environment if swarm.credentials else templates.bare_environment(),
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        return f"could not start: {error}"
+    try:
+        await asyncio.wait_for(process.communicate(event), HOOK_SECONDS)
+    except TimeoutError:
+        return f"was ended after {HOOK_SECONDS:.0f} s"
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return f"exited with status {process.returncode}" if process.returncode else None

@@ -1,0 +1,82 @@
+"""Questions to a person. An agent that has one open is not settled, and costs nothing. Part of the rules."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shoal.runtime.conduct import Question, Verdict
+from shoal.runtime.contracts import Message
+from shoal.runtime.errors import LimitReached, UsageError
+from shoal.runtime.swarm import events, goals, plans
+from shoal.runtime.swarm.state import Member
+from shoal.runtime.text import one_line
+from shoal.runtime.values import Value
+
+if TYPE_CHECKING:
+    from shoal.runtime.swarm.rules import Rules
+
+MAX_OPEN = 100
+
+
+def ask(rules: Rules, member: Member, question: Question, blocks_goal: bool) -> str:
+    """Returns the id to wait on, which is that of an equal question if one is open."""
+    state = rules.state
+    if member.held:
+        raise LimitReached("you have been stopped")
+    if state.conduct.autonomous:
+        raise UsageError("this run is autonomous, so nobody will answer; decide for yourself, and note the choice")
+    if any(message.question == question.id for message in member.inbox):  # a repeat of this very call
+        return question.id
+    if blocks_goal:
+        goals.set_status(rules, member, "blocked", "it needs a person")
+    if equal := next((open for open in state.questions_of(member) if open.text == question.text), None):
+        return equal.id
+    if len(state.questions) >= MAX_OPEN:
+        raise LimitReached(f"the swarm has {MAX_OPEN} open questions already; ask your parent instead")
+    rules.emit(events.Asked(question=question))
+    return question.id
+
+
+def answer(rules: Rules, request: str, id: str, verdict: Verdict, text: Value | None) -> None:
+    if request in rules.state.user_requests:
+        return
+    question = rules.state.questions.get(id)
+    if question is None:
+        raise UsageError("that has been answered or withdrawn already; `shoal approve --list` shows what is open")
+    if question.kind == "question":
+        text = _checked_answer(question, verdict, text)
+    member = rules.state.members[question.agent]
+    _close(rules, member, events.Decided(question=id, verdict=verdict, text=text, request=request))
+    if question.kind == "plan":
+        plans.decide(rules, member, verdict, text)
+    else:
+        about = f' "{one_line(question.text.inline)}"' if question.text.inline else ""
+        preface = f"[The user answers your question{about}]"
+        rules.post(member, Message(kind="notice", preface=preface, text=text, question=id))
+
+
+def _checked_answer(question: Question, verdict: Verdict, text: Value | None) -> Value:
+    """A bare verdict is a yes or a no."""
+    said = text or Value.of_text("yes" if verdict == "approve" else "no")
+    if not question.choices:
+        return said
+    for choice in question.choices:
+        if choice.casefold() == (said.inline or "").strip().casefold():
+            return Value.of_text(choice)
+    raise UsageError(f"the answer must be one of: {', '.join(question.choices)}")
+
+
+def withdraw(rules: Rules, member: Member, id: str) -> None:
+    if id in rules.state.questions and rules.state.questions[id].agent == member.id:
+        _close(rules, member, events.Decided(question=id))
+
+
+def withdraw_all(rules: Rules, member: Member) -> None:
+    for question in rules.state.questions_of(member):
+        withdraw(rules, member, question.id)
+
+
+def _close(rules: Rules, member: Member, decided: events.Decided) -> None:
+    rules.emit(decided)
+    if member.goal and member.goal.status == "blocked" and not rules.state.questions_of(member):
+        goals.set_status(rules, member, "active")

@@ -1,0 +1,120 @@
+"""What a user can say and do to an agent. Part of the rules, and each is safe to repeat under its `request`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shoal.runtime.contracts import USER, Command, Instruction, Message
+from shoal.runtime.errors import LimitReached, UsageError
+from shoal.runtime.models.types import ModelSpec
+from shoal.runtime.swarm import events, goals, plans, questions
+from shoal.runtime.swarm.state import Member
+from shoal.runtime.values import Value
+
+if TYPE_CHECKING:
+    from shoal.runtime.swarm.rules import Rules
+
+MAX_FOLLOW_UPS = 100
+
+
+def instruct(rules: Rules, member: Member, request: str, said: Instruction) -> int:
+    """Returns the assignment that the user's message opens or steers."""
+    if request not in rules.state.user_requests:
+        _check_present(member)
+        if said.conduct:
+            _change_conduct(rules, member, request, said)
+        if said.text:
+            _tell(rules, member, request, said)
+            if said.goal:
+                goals.begin(rules, member, said.text)
+    return rules.state.user_requests.get(request, member.assignment)
+
+
+def _change_conduct(rules: Rules, root: Member, request: str, said: Instruction) -> None:
+    state, changes = rules.state, said.conduct
+    if root.parent:
+        raise UsageError(f"that applies to a whole swarm; name its root, {state.root.path}")
+    if changes.get("grill_rounds") and not (changes.get("planning") or (state.conduct.planning and root.open)):
+        raise UsageError(f"{root.path} has no plan to attack; ask for one with /plan or `shoal plan`")
+    plans.set_conduct(rules, request, **changes)
+    waiting = [question for question in state.questions_of(root) if question.kind == "plan"]
+    if waiting and (state.conduct.grill_rounds or not state.conduct.planning):
+        questions.withdraw(rules, root, waiting[0].id)
+        if not said.text and not state.conduct.planning:
+            rules.close(root, "stopped", reason="halted, as planning was ended")
+        elif not said.text:
+            rules.settle_upwards(root)
+
+
+def _tell(rules: Rules, member: Member, request: str, said: Instruction) -> None:
+    message = Message(
+        kind="text",
+        sender=USER,
+        relation="user",
+        role=said.role,
+        text=said.text,
+        urgent=True,
+        model=said.model,
+        owes=said.owes,
+    )
+    if said.follow_up and member.open:
+        if len(member.follow_ups) >= MAX_FOLLOW_UPS:
+            raise LimitReached(f"{member.path} has {MAX_FOLLOW_UPS} follow-ups waiting already")
+        rules.emit(
+            events.Deferred(agent=member.id, request=request, message=message.model_copy(update={"request": request}))
+        )
+    else:
+        rules.emit(events.Posted(agent=member.id, message=rules.admit(member, message), request=request))
+        questions.withdraw_all(rules, member)  # the message is the answer
+
+
+def command(
+    rules: Rules, member: Member, request: str, name: Command, text: Value | None, model: ModelSpec | None
+) -> None:
+    if request in rules.state.user_requests:
+        return
+    _check_present(member)
+    if name != "model" and rules.state.pause:
+        raise UsageError(f"{rules.state.root.path} is paused, so nothing can run; `shoal resume` it first")
+    if member.held:  # it must be loaded, without going on with the turn in which it was stopped
+        rules.emit(events.Released(agent=member.id))
+        rules.post(member, Message(kind="command", command="interrupt"))
+    message = Message(seq=member.posted + 1, kind="command", command=name, request=request, text=text, model=model)
+    rules.emit(events.Posted(agent=member.id, message=message, request=request))
+
+
+def interrupt(rules: Rules, member: Member) -> None:
+    """End its turn and its assignment. Unlike a stop, this leaves its kernel and its children alone."""
+    if member.busy and not (member.inbox and member.inbox[-1].command == "interrupt"):
+        rules.post(member, Message(kind="command", command="interrupt"))
+    questions.withdraw_all(rules, member)
+    if member.goal and member.goal.status == "active":
+        goals.set_status(rules, member, "paused", "the user interrupted it")
+    if member.open:
+        rules.close(member, "stopped", reason="interrupted by the user")
+    rules.settle_upwards(member)
+
+
+def change_goal(rules: Rules, member: Member, action: str) -> int:
+    """Pause, resume or clear it. Returns the agent's present assignment."""
+    if action == "clear" and member.goal is None:
+        return member.assignment
+    goal = goals.of(member)
+    if action != "clear" and goal.status == "complete":
+        raise UsageError(f"the goal of {member.path} is complete; give it another")
+    if goal.status == "blocked":
+        questions.withdraw_all(rules, member)
+    if action == "clear":
+        rules.emit(events.GoalSet(agent=member.id))
+    elif action == "pause":
+        goals.set_status(rules, member, "paused", "the user paused it")
+    else:
+        goals.set_status(rules, member, "active")
+        goals.pursue(rules, member)
+    rules.settle_upwards(member)
+    return member.assignment
+
+
+def _check_present(member: Member) -> None:
+    if member.removed:
+        raise UsageError(f"{member.path} was removed by its parent; `shoal clone` gives a copy to talk to")

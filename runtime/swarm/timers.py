@@ -1,0 +1,88 @@
+"""Heartbeats and schedules. Part of the rules: the time is passed in."""
+
+from __future__ import annotations
+
+import datetime
+from typing import TYPE_CHECKING
+
+from cronsim import CronSim, CronSimError
+
+from shoal.runtime.conduct import Timer
+from shoal.runtime.contracts import USER, Message
+from shoal.runtime.errors import LimitReached, UsageError
+from shoal.runtime.swarm import events
+from shoal.runtime.swarm.state import Member, SwarmState
+from shoal.runtime.zones import zone_named
+
+if TYPE_CHECKING:
+    from shoal.runtime.swarm.rules import Rules
+
+MAX_PER_SWARM = 1000
+SHORTEST_SECONDS = 1.0
+LONGEST_SECONDS = 10 * 365 * 86_400
+HEARTBEAT = "[Heartbeat. If there is nothing to do, say so in a few words.]"
+
+
+def next_due(timer: Timer, now: float) -> float | None:
+    """The first tick after `now`, so that any that were missed become one."""
+    if timer.every:
+        return timer.due + timer.every * (1 + (now - timer.due) // timer.every)
+    if timer.cron is not None:
+        after = datetime.datetime.fromtimestamp(now, zone_named(timer.zone))
+        try:
+            tick = next(CronSim(timer.cron, after), None)
+        except CronSimError as error:
+            fix = "it has five fields, as in '0 9 * * MON-FRI'"
+            raise UsageError(f"{timer.cron[:80]!r} is not a cron expression ({str(error).lower()}); {fix}") from None
+        return tick.timestamp() if tick else None
+    return None
+
+
+def start(rules: Rules, timer: Timer, now: float) -> Timer:
+    """One with the same id is replaced. `due` matters only if it fires once."""
+    if timer.every is not None and not SHORTEST_SECONDS <= timer.every <= LONGEST_SECONDS:
+        raise UsageError("an interval must be from 1 s to 10 years")
+    if timer.id not in rules.state.timers and len(rules.state.timers) >= MAX_PER_SWARM:
+        raise LimitReached(f"the swarm has {MAX_PER_SWARM:,} heartbeats and schedules already; clear some")
+    if timer.due > now + LONGEST_SECONDS:
+        raise UsageError("that is over 10 years away")
+    if timer.every or timer.cron is not None:
+        due = next_due(timer.model_copy(update={"due": now}), now)
+        if due is None:
+            raise UsageError(f"{timer.cron!r} never comes")
+        timer = timer.model_copy(update={"due": due})
+    rules.emit(events.TimerSet(timer=timer))
+    return timer
+
+
+def clear(rules: Rules, *ids: str) -> None:
+    for id in filter(rules.state.timers.__contains__, ids):
+        rules.emit(events.TimerCleared(timer=id))
+
+
+def due(state: SwarmState, now: float) -> list[Timer]:
+    return [t for t in state.timers.values() if t.due <= now and _is_ready(state.members[t.agent], t)]
+
+
+def _is_ready(member: Member, timer: Timer) -> bool:
+    """A tick waits for the last one's work to end. A stop holds ticks back, but one failure does not."""
+    if member.held:
+        return member.result is not None and member.result.outcome == "failed"
+    return member.finished >= timer.seq and not (timer.kind == "schedule" and member.open)
+
+
+def fire(rules: Rules, now: float) -> None:
+    for timer in due(rules.state, now):
+        member = rules.state.members[timer.agent]
+        if not _is_ready(member, timer):  # another of its schedules has just fired
+            continue
+        if timer.kind == "schedule":
+            rules.post(member, rules.admit(member, Message(kind="text", sender=USER, relation="user", text=timer.text)))
+        else:
+            if member.held:
+                rules.emit(events.Released(agent=member.id))
+            rules.post(member, Message(kind="notice", preface=HEARTBEAT, text=timer.text, afresh=not member.open))
+        if (following := next_due(timer, now)) is None:
+            clear(rules, timer.id)
+        else:
+            rules.emit(events.TimerSet(timer=timer.model_copy(update={"due": following, "seq": member.posted})))
