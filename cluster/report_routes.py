@@ -1,14 +1,25 @@
-"""The routes for the HTML report."""
+"""The route behind `shoal report`."""
 
 from __future__ import annotations
 
+import asyncio
+import json
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+
+from shoal.cluster.streams import agent_in
+from shoal.runtime.report.survey import survey
 
 if TYPE_CHECKING:
     from shoal.cluster.gateway import Gateway
 
 
 def routes(gateway: Gateway) -> list[web.RouteDef]:
-    return []
+    async def report(request: web.Request) -> web.Response:
+        """Returns what `shoal report` draws of `?agent=`: its tree, lanes, critical path and bounded transcripts."""
+        agent = await gateway.steward.users.locate(agent_in(request))
+        found = await survey(gateway.store, agent["id"], gateway.steward.board.snapshot)
+        return web.json_response(text=await asyncio.to_thread(json.dumps, found, separators=(",", ":")))
+
+    return [web.get("/v1/agent/report", report)]

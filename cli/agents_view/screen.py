@@ -1,0 +1,224 @@
+"""The full-screen view. Keys act on the client's own copy of the tree, so none waits for the daemon."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from prompt_toolkit import Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.layout import BufferControl, ConditionalContainer, FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.layout.processors import BeforeInput
+from prompt_toolkit.styles import Style
+
+from shoal.cli.agents_view import drawing
+from shoal.cli.agents_view.browser import Browser
+from shoal.cli.agents_view.cells import Fragments, fit, harmless, width_of
+from shoal.cli.agents_view.feed import LOADING, Feed, Picture
+from shoal.cluster.client import Client
+from shoal.runtime.errors import Unreachable, describe
+from shoal.runtime.swarm.outline import Branch
+from shoal.runtime.text import counted
+
+REFRESH_SECONDS = 1.0
+ESCAPE_SECONDS = 0.05
+
+Errand = Callable[[], str]
+"""Done away from the keyboard's thread. It returns what to tell the user."""
+
+
+class Screen:
+    def __init__(self, client: Client, feed: Feed, focus: str | None, pattern: str) -> None:
+        self._client = client
+        self._feed = feed
+        self._browser = Browser(feed.picture, focus, pattern)
+        self._errands: queue.SimpleQueue[Errand | None] = queue.SimpleQueue()
+        self._wanted: frozenset[str] = frozenset()
+        """The swarms in sight that have not been read yet."""
+        self._has_ended = False
+        self._to_stop: Branch | None = None
+        self._notice = self._trouble = ""
+        self._pattern = Buffer(multiline=False)
+        self._pattern.text = pattern
+        self._pattern.on_text_changed += lambda buffer: self._browser.filter(buffer.text)
+        self._tree = Window(FormattedTextControl(self._draw_tree, focusable=True), always_hide_cursor=True)
+        typing = Window(BufferControl(self._pattern, input_processors=[BeforeInput(" filter: ", "bold")]), height=1)
+        footer = Window(FormattedTextControl(self._draw_footer), height=1)
+        self._is_typing = has_focus(self._pattern)
+        rows = [self._tree, ConditionalContainer(typing, self._is_typing, alternative_content=footer)]
+        self._app: Application[str | None] = Application(
+            Layout(HSplit(rows), self._tree),
+            Style.from_dict(drawing.STYLES),
+            key_bindings=self._keys(),
+            full_screen=True,
+        )
+        self._app.ttimeoutlen = self._app.timeoutlen = ESCAPE_SECONDS
+
+    def run(self) -> str | None:
+        def start_following() -> None:
+            threading.Thread(target=self._follow, args=(asyncio.get_running_loop(),), daemon=True).start()
+
+        try:
+            return self._app.run(pre_run=start_following, in_thread=_is_in_an_event_loop())
+        except EOFError:  # the terminal has gone
+            return None
+        finally:
+            self._has_ended = True
+            self._errands.put(None)
+
+    # The thread that talks to the daemon
+
+    def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
+        while True:
+            errand, notice, trouble = None, "", ""
+            with contextlib.suppress(queue.Empty):
+                errand = self._errands.get(timeout=REFRESH_SECONDS)
+            try:
+                notice = errand() if errand else ""
+            except Exception as error:
+                notice = describe(error)
+            if self._has_ended:
+                return
+            try:
+                # Looking must not undo a `shoal down`.
+                self._feed.refresh(self._wanted, starts_daemon=False)
+            except Unreachable:
+                trouble = "the daemon is not running; r starts it"
+            except Exception as error:
+                trouble = describe(error)
+            with contextlib.suppress(RuntimeError):  # the view has just closed
+                loop.call_soon_threadsafe(self._take, self._feed.picture, notice, trouble)
+
+    def _take(self, picture: Picture, notice: str, trouble: str) -> None:
+        self._browser.show(picture)
+        self._notice, self._trouble = notice or self._notice, trouble
+        self._app.invalidate()
+
+    def _stop(self, branch: Branch) -> str:
+        if branch.items:
+            stopped = self._client.request("POST", "board/stop-map", map=branch.row.id)
+        else:
+            stopped = self._client.request("POST", "agent/stop", agent=branch.row.id)
+        return f"stopped {counted(stopped['stopped'], 'agent')}; their work is kept"
+
+    def _start_daemon(self) -> str:
+        self._feed.refresh((), starts_daemon=True)
+        return ""
+
+    # Drawing
+
+    def _draw_tree(self) -> StyleAndTextTuples:
+        size, browser = self._app.output.get_size(), self._browser
+        rows = drawing.draw(browser, size.columns, size.rows - 1)
+        unread = frozenset(browser.picture.unread)
+        if not browser.pattern.strip():
+            unread &= {
+                line.branch.row.id for line in browser.lines[max(0, browser.cursor - size.rows) :][: 2 * size.rows]
+            }
+        if unread != self._wanted:
+            self._wanted = unread
+            if unread and self._errands.empty():
+                self._errands.put(None)
+        return _styled([fragment for row in rows for fragment in (*row, ("", "\n"))][:-1])
+
+    def _draw_footer(self) -> StyleAndTextTuples:
+        width = self._app.output.get_size().columns
+        if branch := self._to_stop:
+            ask = [("warning", f" ({branch.unfinished:,} unfinished)? y/n")]
+            name = [("warning", f" stop {harmless(branch.path)}")]
+            return _styled([*fit(name, min(width_of(name), width - width_of(ask))), *ask])
+        if said := self._trouble or self._notice:
+            return _styled(fit([("warning", f" {harmless(said)}")], width))
+        return _styled(drawing.hints(self._browser.pattern, width))
+
+    # Keys
+
+    def _keys(self) -> KeyBindings:
+        bindings, browser = KeyBindings(), self._browser
+        is_confirming = Condition(lambda: self._to_stop is not None)
+        is_browsing = ~self._is_typing & ~is_confirming
+        table: list[tuple[Any, tuple[str, ...], Callable[[], object]]] = [
+            (~is_confirming, ("up", "c-p"), lambda: browser.move(-1)),
+            (~is_confirming, ("down", "c-n"), lambda: browser.move(1)),
+            (~is_confirming, ("pageup",), lambda: browser.move(-self._page())),
+            (~is_confirming, ("pagedown",), lambda: browser.move(self._page())),
+            (is_browsing, ("k",), lambda: browser.move(-1)),
+            (is_browsing, ("j",), lambda: browser.move(1)),
+            (is_browsing, ("home", "g"), lambda: browser.move(-len(browser.lines))),
+            (is_browsing, ("end", "G"), lambda: browser.move(len(browser.lines))),
+            (is_browsing, ("right", "l"), browser.go_in),
+            (is_browsing, ("left", "h"), browser.go_out),
+            (is_browsing, (" ",), browser.toggle),
+            (is_browsing, ("enter",), self._enter),
+            (is_browsing, ("/",), self._begin_typing),
+            (is_browsing, ("x",), self._ask_to_stop),
+            (is_browsing, ("r",), lambda: self._errands.put(self._start_daemon)),
+            (is_browsing, ("escape",), lambda: self._clear_filter() if browser.pattern else self._leave(None)),
+            (is_browsing, ("q", "c-c", "c-d"), lambda: self._leave(None)),
+            (self._is_typing, ("enter",), lambda: self._app.layout.focus(self._tree)),
+            (self._is_typing, ("escape", "c-c"), self._clear_filter),
+            (is_confirming, ("<any>",), lambda: self._confirm(False)),
+            (is_confirming, ("y", "Y"), lambda: self._confirm(True)),
+        ]
+        for when, keys, action in table:
+            for key in keys:
+                bindings.add(key, filter=when)(self._handler(action))
+        return bindings
+
+    def _handler(self, action: Callable[[], object]) -> Callable[[object], None]:
+        def handle(event: object) -> None:
+            self._notice = ""
+            action()
+
+        return handle
+
+    def _page(self) -> int:
+        return max(1, self._app.output.get_size().rows - drawing.ROWS_AROUND_THE_TREE - 2)
+
+    def _leave(self, agent: str | None) -> None:
+        if not self._app.is_done:
+            self._app.exit(agent)
+
+    def _enter(self) -> None:
+        if (branch := self._browser.selected) and branch.items:
+            self._browser.toggle()
+        elif branch:
+            self._leave(branch.row.id)
+
+    def _begin_typing(self) -> None:
+        self._pattern.cursor_position = len(self._pattern.text)
+        self._app.layout.focus(self._pattern)
+
+    def _clear_filter(self) -> None:
+        self._pattern.text = ""
+        self._app.layout.focus(self._tree)
+
+    def _ask_to_stop(self) -> None:
+        if (branch := self._browser.selected) and branch.unfinished:
+            self._to_stop = branch
+        elif branch and branch.row.state != LOADING:
+            self._notice = f"nothing is under way in {branch.path}"
+
+    def _confirm(self, is_sure: bool) -> None:
+        branch, self._to_stop = self._to_stop, None
+        if branch and is_sure:
+            self._notice = f"stopping {branch.path}"
+            self._errands.put(lambda: self._stop(branch))
+
+
+def _styled(fragments: Fragments) -> StyleAndTextTuples:
+    return [(f"class:{style}" if style else "", text) for style, text in fragments]
+
+
+def _is_in_an_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

@@ -1,0 +1,41 @@
+// One agent's transcript. Transcripts are most of the file, so they are parsed only at the first click.
+
+let transcripts;
+const panel = byId("transcript");
+panel.addEventListener("click", (event) => event.target === panel && panel.close());
+
+function showTranscript(row) {
+  transcripts ??= JSON.parse(byId("transcripts").textContent);
+  const entries = transcripts[row.number];
+  const [cost, tokens] = row.own;
+  const nodes = new Set(row.spans.filter(([, , kind]) => survey.kinds[kind] !== "queued").map((span) => span[3]));
+  const facts = [
+    cost && dollars(cost),
+    counted(tokens, "token"),
+    timesInWords(row.times),
+    ...[...nodes].filter((node) => survey.nodes[node]).map((node) => `node ${nodeName(node)}`),
+  ];
+  const bound = `This page keeps up to ${grouped(row.bound)} characters of this transcript. All of it: `;
+  const heading = element(
+    "header",
+    "",
+    element("div", "bar", element("h2", "", row.path), badge(row.state), button("close", "Close", () => panel.close())),
+    element("p", "faint small", facts.filter(Boolean).join(" · ")),
+  );
+  const body = element("div", "entries", row.doing && element("p", `reason ${row.state}`, row.doing));
+  body.append(...(entries.length ? entries.map(drawEntry) : [element("p", "faint", "It has logged nothing.")]));
+  body.append(element("p", "faint small", bound, element("code", "", `shoal log ${row.id}`)));
+  body.tabIndex = 0;
+  panel.replaceChildren(element("div", "sheet", heading, body));
+  panel.showModal();
+  body.focus();
+}
+
+function drawEntry([at, title, text]) {
+  if (title === "gap") return element("p", "gap faint small", text);
+  const time = at && element("time", "", new Date(at * 1000).toLocaleTimeString());
+  const isCode = ["cell", "user's cell", "output", "gate", "result"].includes(title);
+  const entry = element("div", "entry", element("h3", "", title, time), element(isCode ? "pre" : "p", "", text));
+  entry.dataset.title = title;
+  return entry;
+}

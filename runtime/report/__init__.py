@@ -1,0 +1,1 @@
+"""What a swarm did and when, worked out from its logs."""

@@ -1,0 +1,82 @@
+"""Reading a swarm's logs for its report. They are read as anyone may, so no agent is slowed."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.runtime.agent import events
+from shoal.runtime.agent.state import AGENT_LOG
+from shoal.runtime.errors import Damaged, NewerFormat
+from shoal.runtime.packing import shape
+from shoal.runtime.report.doings import Doings
+from shoal.runtime.report.duties import Duties
+from shoal.runtime.report.transcript import Transcript
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.blobs import Blobs
+from shoal.runtime.storage.interface import Store
+from shoal.runtime.storage.log import E, LogType
+from shoal.runtime.storage.segments import count_segments, read_segments
+from shoal.runtime.swarm.state import SWARM_LOG
+from shoal.runtime.values import Value
+
+LARGEST_BLOB_READ = 4 * 2**20
+
+
+@dataclass
+class Account:
+    """What one agent's log says."""
+
+    transcript: Transcript
+    doings: Doings = field(default_factory=Doings)
+    published: Value | None = None
+    """The latest under the name "report"."""
+
+
+class SwarmReader:
+    def __init__(self, store: Store, swarm: str) -> None:
+        self._store = store
+        self._swarm = swarm
+        self._blob_sizes: dict[str, int] = {}
+
+    async def duties(self) -> Duties:
+        duties = Duties()
+        async for _, event in self._events(layout.swarm_log(self._swarm), SWARM_LOG):
+            duties.take(event)
+        return duties
+
+    async def weigh_blobs(self) -> None:
+        """So that a huge result is not fetched for the sake of its first lines."""
+        listed = await self._store.keys(layout.blob(self._swarm, "").rstrip("/"))
+        self._blob_sizes = {blob.key: blob.size for blob in listed}
+
+    async def account(self, agent: str, characters: int) -> Account:
+        """A log that cannot be read to its end spoils only itself."""
+        account = Account(Transcript(characters))
+        try:
+            async for epoch, event in self._events(layout.agent_log(agent), AGENT_LOG):
+                account.doings.take(event, epoch)
+                if isinstance(event, events.Finished):
+                    account.transcript.add(event.at, "result", await self.text_of(event.value))
+                elif isinstance(event, events.Published) and event.name == "report":
+                    account.published = event.value
+                else:
+                    account.transcript.take(event)
+        except (Damaged, NewerFormat) as error:
+            account.transcript.add(0.0, "failure", f"The rest cannot be read: {error}")
+        return account
+
+    async def text_of(self, value: Value) -> str:
+        if (size := self._blob_sizes.get(value.blob or "", 0)) > LARGEST_BLOB_READ:
+            return f"[{size / 2**20:,.0f} MB, too large to show]"
+        try:
+            packed = await Blobs(self._store, self._swarm).load(value)
+        except Damaged as error:
+            return f"[{error}]"
+        return f"[{shape(packed)}]" if packed.kind == "bytes" else packed.data.decode()
+
+    async def _events(self, log: str, kind: LogType[Any, E]) -> AsyncIterator[tuple[int, E]]:
+        async for segment in read_segments(self._store, log, 0, await count_segments(self._store, log)):
+            for line in segment.lines:
+                yield segment.epoch, kind.parse(line, segment.key)

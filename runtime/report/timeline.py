@@ -1,0 +1,55 @@
+"""An agent's lane: every moment until it settled, as queued, model, cell or waiting."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator, Mapping
+
+from shoal.runtime.report.doings import Doings, Effort
+from shoal.runtime.report.duties import Duty
+from shoal.runtime.report.spans import Interval, Span, containing, paint
+
+
+def lane(duty: Duty, doings: Doings, children: Mapping[str, Duty], unloaded_at: int | None) -> list[Span]:
+    """The spans cover `duty.unsettled` exactly, whatever the clock of the agent's node says.
+
+    `unloaded_at` is the time of the report, unless the agent is loaded then.
+    """
+    cells = [(cell, _extent(cell, duty, unloaded_at)) for cell in doings.cells]
+    spans = paint(
+        duty.unsettled,
+        [
+            ("queued", duty.due),
+            ("cell", (extent for _, extent in cells)),
+            ("waiting", _waits(cells, children)),
+            ("waiting", duty.asking),
+            ("model", (_extent(call, duty, unloaded_at) for call in doings.calls)),
+        ],
+    )
+    return [span if span.kind == "queued" else span._replace(node=_node_at(doings, span.start)) for span in spans]
+
+
+def _extent(effort: Effort, duty: Duty, lost_at: int | None) -> Interval:
+    """One whose end was not logged lasted until a crash or a stop. After a power cut, only its last sign is known."""
+    if effort.end is not None:
+        return Interval(effort.start, effort.end)
+    turn = containing(duty.due, effort.start) or containing(duty.unsettled, effort.start)
+    end = min([turn.end if turn else effort.start, *(at for at in duty.crashes if at >= effort.start)])
+    lost_at = lost_at if effort.reloaded_at is None else effort.reloaded_at
+    return Interval(effort.start, end if lost_at is None or end < lost_at else min(end, effort.last_seen))
+
+
+def _waits(cells: list[tuple[Effort, Interval]], children: Mapping[str, Duty]) -> Iterator[Interval]:
+    """No wait is logged. A cell is taken to have waited for a child that settled during it, if it took the result."""
+    stretches = sorted((end, start, id) for id, child in children.items() for start, end in child.unsettled)
+    for cell, extent in cells:
+        first = bisect.bisect_right(stretches, extent.start, key=lambda stretch: stretch[0])
+        last = bisect.bisect_right(stretches, extent.end, key=lambda stretch: stretch[0])
+        for end, start, id in stretches[first:] if cell.end is None else stretches[first:last]:
+            if cell.end is None or children[id].is_item or id in cell.collected:
+                yield Interval(max(start, extent.start), min(end, extent.end))
+
+
+def _node_at(doings: Doings, moment: int) -> str:
+    index = bisect.bisect_right(doings.loadings, moment, key=lambda loading: loading[0])
+    return doings.loadings[max(index - 1, 0)][1] if doings.loadings else ""

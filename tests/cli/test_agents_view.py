@@ -1,0 +1,207 @@
+"""The Agents View: its tree and drawing with no terminal, the board beneath it, and the whole of it in tmux."""
+
+import asyncio
+import json
+import random
+import re
+
+import pytest
+from prompt_toolkit.utils import get_cwidth
+
+from shoal.cli.agents_view import cells, drawing
+from shoal.cli.agents_view.browser import Browser
+from shoal.cli.agents_view.feed import Picture
+from shoal.runtime.swarm.outline import STATES, UNFINISHED, MapRow, Row, grow, seconds_left
+from tests.simulation import clock
+from tests.support.audit import SWARM, Audit
+from tests.support.model import Refuse, Say
+from tests.support.shoal import until
+from tests.support.terminal import Terminal, needs_tmux
+
+NASTY = ("plain", "日本語のテキスト" * 9, "\x1b]0;title\x07\x1b[2J", "a\tb\nc\rd", "e\u0301\u202e🙂" * 30, "\x9b31m")
+
+
+def picture_of(rows, maps=()):
+    branches = grow(rows, maps)
+    return Picture([branch for branch in branches.values() if branch.above is None], branches)
+
+
+def a_map(*states, cause=None):
+    """Its items end a second apart, from the 101st second."""
+    rows = [Row("r", None, "root", "waiting")]
+    for number, state in enumerate(states):
+        ending = {} if state in UNFINISHED else {"item": state, "ended_at": 101.0 + number}
+        rows.append(Row(f"i{number}", "r", f"scan-{number}", state, batch="m", cost=0.5, **ending))
+    return picture_of(rows, [MapRow("m", "r", "scan", 100.0, cause)])
+
+
+def words(fragments):
+    return "".join(text for _, text in fragments)
+
+
+@pytest.mark.parametrize(
+    ("states", "state", "bar", "said"),
+    [
+        (("done", "done"), "done", "████████", "2/2"),
+        (("done", "failed"), "done", "████xxxx", "1/2, 1 failed"),
+        (("done", "stopped"), "stopped", "████----", "1/2, 1 stopped"),
+        (("failed", "stopped"), "stopped", "xxxx----", "0/2, 1 failed, 1 stopped"),
+        (("failed", "failed"), "failed", "xxxxxxxx", "0/2, 2 failed"),
+        (("running", "queued"), "running", "░░░░░░░░", "0/2, 1 running, 1 queued"),
+        (
+            ("done",) * 9 + ("failed",) + ("queued",) * 990,
+            "queued",
+            "█x░░░░░░",
+            "9/1,000, 1 failed, ~16m left, 990 queued",
+        ),
+        (("done",) * 999 + ("paused",), "paused", "███████░", "999/1,000, 1 paused"),
+    ],
+)
+def test_a_map_is_one_row_in_which_stopped_is_neither_done_nor_failed(states, state, bar, said):
+    branch = a_map(*states).branches["m"]
+    assert (branch.row.state, words(cells.bar(branch, 8)), words(cells.progress(branch, 110))) == (state, bar, said)
+    assert branch.above.cost == len(states) / 2
+
+
+def test_time_left_goes_by_the_latest_pace():
+    slow_start = a_map(*["done"] * 300, *["queued"] * 50).branches["m"]
+    slow_start.row = slow_start.row._replace(born_at=-9000.0)
+    assert seconds_left(slow_start, 400) == 50
+
+
+def names(browser):
+    return [line.branch.row.name for line in browser.lines]
+
+
+def test_folding_and_filtering_keep_the_cursor_on_its_agent():
+    browser = Browser(a_map("done", "running", "failed", "stopped"), None, "")
+    assert names(browser) == ["root", "scan"]
+    browser.filter("STOPPED failed")
+    assert names(browser) == ["root", "scan", "scan-2", "scan-3"] and browser.selected.row.name == "scan-2"
+    browser.filter("root/scan-1 running")
+    browser.filter("")
+    assert names(browser)[2:] == ["scan-2", "scan-0", "scan-1", "scan-3"] and browser.selected.row.name == "scan-1"
+    browser.show(a_map("failed", "failed", "failed", "stopped"))
+    assert browser.selected.row.name == "scan-1"
+    browser.go_out()
+    browser.go_out()
+    assert names(browser) == ["root", "scan"] and browser.selected.row.name == "scan"
+
+
+def test_a_stopped_agent_is_not_found_as_failed_whatever_its_reason_says():
+    rows = [Row("r", None, "root", "failed"), Row("c", "r", "child", "stopped", "root failed")]
+    assert names(Browser(picture_of(rows), None, "failed")) == ["root"]
+
+
+def any_picture(chance):
+    rows, maps = [Row("0", None, "根", "running")], {}
+    for number in range(1, chance.randint(1, 60)):
+        parent = chance.choice(rows[-4:]).id
+        batch = chance.choice((None, maps.setdefault(parent, MapRow(f"m{parent}", parent, "マップ", 1.0, None)).id))
+        state, cost = chance.choice(STATES), chance.choice((0, 10 ** chance.uniform(-5, 5)))
+        texts = (chance.choice(NASTY), state, chance.choice(NASTY), "12345678")
+        rows.append(Row(str(number), parent, *texts, 1.0, 2.0, cost, 10 ** chance.randrange(11), batch))
+    return picture_of(rows, maps.values())
+
+
+def test_any_tree_fills_any_terminal_exactly_with_its_cursor_in_sight_and_no_control_character():
+    for chance in map(random.Random, range(60)):
+        browser = Browser(any_picture(chance), None, "")
+        for _ in range(8):
+            browser.move(chance.randint(-5, 15))
+            chance.choice((browser.toggle, browser.go_in, browser.go_out))()
+            width, height = chance.choice((5, 40, 60, 81, 200)), chance.randint(1, 20)
+            rows = [words(row) for row in drawing.draw(browser, width, height)]
+            assert [get_cwidth(row) for row in rows] == [width] * height
+            assert sum(row.startswith(drawing.CURSOR) for row in rows) == 1
+            assert not re.search("[\x00-\x1f\x7f-\x9f\u202e]", "".join(rows))
+
+
+def test_changes_add_up_to_the_whole_swarm_and_are_few():
+    async def play():
+        audit, cursors, held, sizes = Audit(30), {}, {}, []
+        await audit.begin()
+        for second in range(0, 200, 4):
+            await asyncio.sleep(4)
+            if second == 40:
+                audit.world.power_cut()
+                await asyncio.sleep(2)
+            board = audit.world.supervisor.board  # called directly, so that no time passes between the two
+            if changes := json.loads(await board.changes(cursors, None))["changes"].get(SWARM):
+                held = ({} if changes["whole"] else held) | {row[0]: Row(*row) for row in changes["agents"]}
+                cursors[SWARM] = changes["cursor"]
+                sizes.append(len(changes["agents"]))
+            assert list(held.values()) == (await board.snapshot(SWARM)).agents
+        await audit.settle()
+        await audit.world.users.unload(SWARM)
+        await asyncio.sleep(5)
+        cursors[SWARM] = json.loads(await board.changes(cursors, None))["changes"][SWARM]["cursor"]
+        reads = audit.world.store.reads
+        assert json.loads(await board.changes(cursors, None))["changes"] == {} and audit.world.store.reads == reads
+        assert sorted(sizes)[len(sizes) // 2] < len(held) / 3
+
+    clock.run(play)
+
+
+@pytest.fixture
+def swarm(shoal, model):
+    """A root that waits for a map, of whose items two are done, one has failed and two go on."""
+
+    def second_step(request):
+        return Refuse(400, "bad \x1b]0;owned\x07 request") if "2" in request.output else Say("unused")
+
+    item = (
+        "if context > 2: import time; time.sleep(600) # 日本語\nelif context < 2: rlm.finish(context)\nelse: print(2)"
+    )
+    prompt = model.script(item, second_step)
+    cell = f"rows = await rlm.map({prompt!r}, range(5), name='scan', workspace='shared')\nprint(*map(type, rows))"
+    name, _ = shoal.detach(cell, lambda request: Say(f"the map gave {request.output.count('AgentFailed')} failures"))
+    until(lambda: re.search(r"2/5, 1 failed.*2 running", shoal("agents", name).stdout), "the map to get going")
+    yield name
+    shoal("stop", name)
+
+
+@needs_tmux
+def test_the_view_in_a_terminal(shoal, swarm):
+    with Terminal(shoal, "agents", swarm, columns=110, rows=24) as terminal:
+        terminal.wait(lambda text: re.search(r"scan\[\] +running +█+x+░+ 2/5, 1 failed", text))
+        terminal.press("Down", "Enter")
+        screen = terminal.wait("time.sleep(600)")
+        assert re.search(r"scan-2 +failed .*bad \\x1b.*\n +scan-0 +done", screen)
+        assert re.search(r"scan-3 +running +[0-9a-f]{8} +if context > 2.* \d+s +\d+k? tok", screen)
+        assert terminal.ask("pane_title") != "owned"
+
+        terminal.resize(60, 12)
+        terminal.wait(lambda text: "NODE" not in text and re.search(r"AGE +COST\n", text))
+        terminal.enter(f"/running {swarm}/")
+        terminal.wait(lambda text: "scan-0" not in text and "esc clear" in text)
+        terminal.type("xn")
+        terminal.press("Down")
+        terminal.type("x")
+        terminal.wait(f"stop {swarm}/scan-4 (1 unfinished)? y/n")
+        terminal.type("y")
+        terminal.wait("2/5, 1 failed")
+        terminal.wait("stopped 1 agent")
+        assert [shoal.agents(swarm)[f"{swarm}/scan-{n}"]["outcome"] for n in (3, 4)] == [None, "stopped"]
+
+        terminal.press("Escape")
+        terminal.wait(lambda text: re.search("scan-4 +stopped", text))
+        terminal.press("Left", "x", "y")
+        terminal.wait(lambda text: re.search(r"scan\[\] +stopped +█+x+-+ ", text))
+        assert shoal("wait", swarm).stdout == "the map gave 3 failures\n"
+        terminal.type("q")
+        assert terminal.exit_code() == 0 and terminal.ask("alternate_on") == "0"
+
+    with Terminal(shoal, "agents", swarm, env={"NO_COLOR": "1"}) as terminal:
+        terminal.wait("2/5, 1 failed, 2 stopped")
+        assert not re.search(r"\x1b\[(\d+;)*(3[0-8]|9\d)[;m]", terminal.screen(styles=True))
+        terminal.press("Enter")
+        terminal.wait("the map gave 3 failures")
+        assert terminal.ask("alternate_on") == "0"
+
+    with Terminal(shoal, "agents", swarm, env={"TERM": "dumb"}, columns=200) as terminal:
+        assert terminal.exit_code() == 0
+        listed = [line.split()[:2] for line in terminal.text().strip().splitlines()[1:]]
+        assert listed == [[swarm, "done"], [f"{swarm}/scan[]", "stopped"], [f"{swarm}/scan-2", "failed"]]
+    assert f"{swarm}/scan-3 " in shoal("agents", "--filter", "stopped").stdout
+    assert "there is no agent" in shoal.refusal("agents", "nobody")
