@@ -9,7 +9,7 @@ import json
 import os
 import socket
 import string
-import time
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,34 @@ class _UnixConnection(http.client.HTTPConnection):
         self.sock.connect(str(self._path))
 
 
+class Cancelled(BaseException):
+    """Ctrl+C, for a client in a thread that signals do not reach."""
+
+
+class Cancellation:
+    """Lets another thread end a client's stream or its wait to reconnect. A request under way is let finish."""
+
+    def __init__(self) -> None:
+        self._wanted = threading.Event()
+        self._stream: socket.socket | None = None
+
+    def cancel(self) -> None:
+        self._wanted.set()
+        if stream := self._stream:
+            with contextlib.suppress(OSError):
+                stream.shutdown(socket.SHUT_RDWR)
+
+    def check(self, pause: float = 0) -> None:
+        """Raises once, so that the client can still clean up."""
+        if self._wanted.wait(pause):
+            self._wanted.clear()
+            raise Cancelled
+
+    def watch(self, stream: socket.socket) -> None:
+        self._stream = stream
+        self.check()
+
+
 class Client:
     """Starts the daemon when it is needed, and again if it dies. Every request is safe to repeat."""
 
@@ -54,6 +82,7 @@ class Client:
         self.hosts = available_hosts(self.environment, settings.base_url, settings.hosts)
         self.resumes = True
         """Whether to lend this command's credentials to swarms that are waiting for some."""
+        self.cancellation = Cancellation()
         self._notify = notify
         self._token = quote(os.environ.get("SHOAL_TOKEN", "").strip(), safe=string.punctuation, errors="replace")
         self._greeted = self._has_answered = False
@@ -109,7 +138,7 @@ class Client:
                 return
 
     def _events(self, route: str, query: dict[str, object]) -> Iterator[Json]:
-        with self._open("GET", route, None, query) as response:
+        with self._open("GET", route, None, query, self.cancellation.watch) as response:
             for line in response:
                 if line.startswith(b"data: ") and line.endswith(b"\n"):
                     item = json.loads(line[6:])
@@ -138,11 +167,16 @@ class Client:
             yield
         except Unreachable:
             self._greeted = False
-            time.sleep(RECONNECT_PAUSE_SECONDS)
+            self.cancellation.check(RECONNECT_PAUSE_SECONDS)
 
     @contextlib.contextmanager
     def _open(
-        self, method: str, route: str, body: Json | bytes | None, query: dict[str, object]
+        self,
+        method: str,
+        route: str,
+        body: Json | bytes | None,
+        query: dict[str, object],
+        on_sent: Callable[[socket.socket], None] = lambda _: None,
     ) -> Iterator[http.client.HTTPResponse]:
         given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
         data = json.dumps(body).encode() if isinstance(body, dict) else body
@@ -150,6 +184,7 @@ class Client:
         with contextlib.closing(self._connection()) as connection:
             try:
                 connection.request(method, f"/v1/{route}?{given}", data, headers)
+                on_sent(connection.sock)
                 response = connection.getresponse()
                 if response.status != 200:
                     raise _refusal(response)

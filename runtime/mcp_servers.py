@@ -21,6 +21,7 @@ _TYPES = {"command": ("stdio",), "url": ("http", "streamable-http")}
 _SECRET_NAME = re.compile(
     r"(token|secret|passw(or)?d|credentials?|authorization|cookie|apikey|(?<![a-z])(key|auth|pat|pass))$", re.I
 )
+_HARMLESS = ("", "true", "false", "0", "1", "none", "oauth")
 _SECRET_VALUE = re.compile(
     r"\b(sk-|gh[opsu]_|github_pat_|glpat-|xox[abp]-)[\w-]{16}|\b[Bb]earer +[^\s$]|://[^/\s:@]*:(?!\$\{)[^/\s@]+@"
 )
@@ -69,7 +70,8 @@ def _server(table: dict[str, Any]) -> dict[str, Any]:
     if kind == "command" and "args" not in server:  # people write the whole line
         server["command"], *server["args"] = _split(server["command"])
     for where, name, value in _named_values(server):
-        if _SECRET_VALUE.search(value) or (value and _SECRET_NAME.search(name) and not VARIABLE.search(value)):
+        is_open = not VARIABLE.search(value) and value.lower() not in _HARMLESS
+        if _SECRET_VALUE.search(value) or (is_open and _SECRET_NAME.search(name) and not name.startswith("--no-")):
             raise _Wrong(f"seems to hold a secret in {where}; put it in an environment variable and write ${{NAME}}")
     return dict(sorted(server.items()))
 

@@ -56,7 +56,7 @@ def _refuse_private(name: str) -> None:
 
 @dataclass(frozen=True, repr=False)
 class Tool:
-    __doc__ = _Help("One tool of an MCP server.")  # type: ignore[assignment]
+    __doc__ = _Help("One tool of an MCP server.")
     _server: str
     _name: str
 
@@ -86,7 +86,7 @@ class Tool:
 
 @dataclass(frozen=True, repr=False)
 class Server:
-    __doc__ = _Help("An MCP server, whose attributes are its tools.")  # type: ignore[assignment]
+    __doc__ = _Help("An MCP server, whose attributes are its tools.")
     _name: str
 
     @must_await

@@ -1,3 +1,49 @@
-"""Shoal: a distributed runtime for swarms of AI agents."""
+"""Shoal: a distributed runtime for swarms of AI agents.
+
+    verdicts = shoal.map("Is this review positive?", reviews, schema=bool)
+
+`run`, `map` and the other functions are those of a `Client()`. An `AsyncClient` has the same, to await.
+"""
+
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "AgentFailed",
+    "AsyncClient",
+    "Client",
+    "Event",
+    "LimitReached",
+    "Paused",
+    "ShoalError",
+    "UsageError",
+    "as_completed",
+    "events",
+    "map",
+    "resume",
+    "run",
+    "send",
+    "start",
+    "stop",
+    "wait",
+]
+
+if TYPE_CHECKING:
+    from shoal._async import AsyncClient
+    from shoal._client import Client, as_completed, events, map, resume, run, send, start, stop, wait
+    from shoal._types import Agent, Event, Paused
+    from shoal.runtime.errors import AgentFailed, LimitReached, ShoalError, UsageError
+else:
+
+    def __getattr__(name):
+        """Every process of ours imports this module, so the client is imported only when it is first used."""
+        import importlib
+
+        for home in ("runtime.errors", "_types", "_client", "_async") if name in __all__ else ():
+            if hasattr(module := importlib.import_module(f"shoal.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module 'shoal' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,0 +1,155 @@
+import csv
+import io
+import json
+import random
+
+import pytest
+
+from shoal._maps import Ended
+from shoal.cli.items import read_items, read_schema
+from shoal.cli.rows import Rows
+from shoal.runtime.errors import AgentFailed, UsageError
+
+TABLE = [{"name": "Zoë", "note": "good, really"}, {"name": "007", "note": "1,5"}]
+PLAIN = 'name,note\nZoë,"good, really"\n007,"1,5"\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, kind=None, header_line=None):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_items(tmp_path / name, kind, header_line)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+        PLAIN.replace("\n", "\r").encode("cp1252") + b"\x1a",
+        "name\tnote\nZoë\tgood, really\n007\t1,5".encode("utf-16"),
+        "name;note\nZoë;good, really\n007;1,5\n",
+        "sep=|\nname|note\nZoë|good, really\n007|1,5\n",
+        ' name , note\n\nZoë , "good, really" \n007,"1,5"\n,\n',
+        'Reviews,,\n,,\nname,note,\nZoë,"good, really",\n007,"1,5",\n',
+        f"Reviews of May\n\n{PLAIN}",
+        f"# exported today\n{PLAIN}# end\n",
+        f"```csv\n{PLAIN}```\n",
+        'name,note\nZoë,"good, really"\n\ufeffname,note\n007\0\0,"1,5"\n',
+    ],
+)
+def test_a_table_is_the_same_however_it_was_saved(read, content):
+    assert read("a.csv", content) == TABLE
+
+
+def test_any_table_comes_back_as_it_was_written(read):
+    for seed in range(300):
+        draw = random.Random(seed)
+        names = ["id", "text", "note", "place"][: draw.randint(2, 4)]
+        words = ["a", "b,c", "d;e", 'say "f"', "g\nh", "i\tj", "k|l", "é", "3.5"]
+        rows = [
+            {name: " ".join(draw.choices(words, k=draw.randint(1, 3))) for name in names} for _ in range(seed % 5 + 1)
+        ]
+        writer = csv.DictWriter(text := io.StringIO(), names, delimiter=draw.choice(",;\t|"), quoting=seed % 2)
+        writer.writeheader()
+        writer.writerows(rows)
+        assert read("a.csv", text.getvalue()) == rows, seed
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "items"),
+    [
+        ("a.txt", " one, two\r\n\r\n[1] three\u2028four\n", (), ["one, two", "[1] three\u2028four"]),
+        ("a.txt", "[1] a note\n", (), ["[1] a note"]),
+        ("a.txt", '{"a": 1}\n{"a": 2}\n', (), [{"a": 1}, {"a": 2}]),
+        ("a.txt", '{"a": 1}\n', ("lines",), ['{"a": 1}']),
+        ("a.jsonl", '// mine\n{"a":\n 1},\n\n"two"\n[3]', (), [{"a": 1}, "two", [3]]),
+        ("a.json", '[\n {"a": 1},\n 2\n]', (), [{"a": 1}, 2]),
+        ("a.csv", "text\nGood, really\nBad, awful\n", (), [{"text": "Good, really"}, {"text": "Bad, awful"}]),
+        ("a.csv", "a,a,,2024\n1,2,3\n", (), [{"a": "1", "a_2": "2", "column_3": "3", "2024": ""}]),
+        ("a.csv", ",a,b\n0,x,y\n", (), [{"column_1": "0", "a": "x", "b": "y"}]),
+        ("a.csv", ",a\n0,x\n", (), [{"column_1": "0", "a": "x"}]),
+        ("a.tsv", 'a\tb\n"Big" one\t5"\n', (), [{"a": '"Big" one', "b": '5"'}]),
+        ("a.csv", "1,x\n2,y\n", (None, 0), [["1", "x"], ["2", "y"]]),
+        ("a.txt", "by,me\na,b\n1,2\n", (None, 2), [{"a": "1", "b": "2"}]),
+        ("a.csv", f"a,b\n{'x' * 200_000},y\n", (), [{"a": "x" * 200_000, "b": "y"}]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_other_shapes(read, name, content, options, items):
+    assert read(name, content, *options) == items
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.csv", 'a,b\n1,"open\n2,x\n', "line 2: a quote is not closed"),
+        ("a.csv", "a,b\n1,x\n2,y,z\n", "line 3: 3 cells, but the header on line 1 has 2"),
+        ("a.csv", "1,x\n2,y\n", "line 1: '1' looks like data.*--header-line"),
+        ("a.csv", "Title\n\ntext\none\n", "line 1: this may be a title"),
+        ("a.csv", "a,b\n", "has no items"),
+        ("a.jsonl", '{"a": 1}\n{"a": 2\n{"a": 3}\n', "line 2: not JSON"),
+        ("a.xlsx", b"PK\x03\x04\0\0", "save it as CSV"),
+        ("a.gz", b"\x1f\x8b\x08\0\0\0", "is not text"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_line(read, name, content, said):
+    with pytest.raises(UsageError, match=said):
+        read(name, content)
+
+
+def test_a_schema_file(tmp_path):
+    (file := tmp_path / "schema.json").write_text('{"type": "string"}\r\n', encoding="utf-16")
+    assert read_schema(file) == {"type": "string"}
+    file.write_text('{\n"type": string}')
+    with pytest.raises(UsageError, match="line 2"):
+        read_schema(file)
+
+
+ITEMS = ["é\u2028", {"x": float("nan")}, 3]
+
+
+def complete(path, items=ITEMS, task="t", retry_failed=False):
+    """The items that were missing."""
+    rows = Rows(items, task)
+    with rows.keep_in(path, retry_failed):
+        missing = [index for index in range(len(items)) if index not in rows.failed]
+        for index in missing:
+            rows.write(Ended(index, "m", AgentFailed("no") if index == 1 else b"\xff"))
+    return missing
+
+
+def test_a_file_cut_at_any_byte_is_completed(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    complete(path := tmp_path / "out.jsonl")
+    whole = path.read_bytes()
+    assert json.loads(whole.split(b"\n")[1]) == {
+        "index": 1,
+        "item": {"x": None},
+        "error": "no",
+        "agent": "m",
+        "task": "t",
+    }
+    for length in range(len(whole) + 1):
+        path.write_bytes(whole[:length] + b"\0" * (length % 2) * (whole[length : length + 1] != b"\n"))
+        assert complete(path) == [0, 1, 2][whole[: length + 1].count(b"\n") :]
+        assert path.read_bytes() == whole
+    assert complete(path, [*ITEMS, "more"], retry_failed=True) == [1, 3]
+    assert [json.loads(line)["index"] for line in path.read_bytes().splitlines()] == [0, 2, 1, 3]
+
+
+def test_a_file_of_something_else_is_left_alone(tmp_path):
+    complete(path := tmp_path / "out.jsonl")
+    whole = path.read_bytes()
+    for arguments, said in (((ITEMS, "other"), "another prompt"), ((ITEMS[::-1],), "line 1: item 0 has changed")):
+        with pytest.raises(UsageError, match=said):
+            complete(path, *arguments)
+    with Rows(ITEMS, "t").keep_in(path, False), pytest.raises(UsageError, match="another shoal map is writing"):
+        complete(path)
+    assert path.read_bytes() == whole
+    for foreign in ("my notes", '{"index": 0, "name": "mine"}'):
+        path.write_text(foreign)
+        with pytest.raises(UsageError, match="not a row"):
+            complete(path)
+        assert path.read_text() == foreign

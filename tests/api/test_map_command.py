@@ -1,0 +1,69 @@
+import json
+import signal
+
+from tests.support.model import Refuse
+from tests.support.shoal import until
+
+
+def rows_of(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_rows_from_a_table_with_a_schema_and_a_failure_that_is_retried(shoal, model):
+    (shoal.project / "in.csv").write_text("name;n\r\nZoë;2\r\nBo;0\r\n", encoding="utf-16")
+    (shoal.project / "schema.json").write_text('{"type": "integer"}')
+    prompt = model.script("rlm.finish(6 // int(context['n']))", Refuse(400, "gave up"))
+    command = ("map", prompt, "--items", "in.csv", "--schema", "schema.json", "-o", "out.jsonl", "--ordered")
+    assert "2 items from in.csv: the columns are name, n" in shoal(*command, code=1).stderr
+    good, bad = rows_of((shoal.project / "out.jsonl").read_text())
+    assert (good["index"], good["item"], good["result"]) == (0, {"name": "Zoë", "n": "2"}, 3)
+    assert "gave up" in bad["error"] and "result" not in bad and '"type": "integer"' in model.seen[0].mail
+
+    model.seen.clear()
+    assert "1 of 2 items failed" in shoal.refusal(*command, code=1) and not model.seen
+    model.scripts[prompt.strip("<>")] = ("rlm.finish(0)",)
+    shoal(*command, "--retry-failed")
+    assert [row["result"] for row in rows_of((shoal.project / "out.jsonl").read_text())] == [3, 0]
+    assert len(model.seen) == 1
+
+
+def test_standard_input_to_standard_output_past_a_limit(shoal, model):
+    command = ("map", model.script("rlm.finish(context.upper())"), "--concurrency", 1, "--max-turns")
+    paused = shoal(*command, 1, stdin="a\n\nb\n", code=3)
+    assert [row["result"] for row in rows_of(paused.stdout)] == ["A"] and "with a higher limit" in paused.stderr
+    assert [row["result"] for row in rows_of(shoal(*command, 2, stdin="a\nb").stdout)] == ["A", "B"]
+    assert len(model.seen) == 2
+
+
+def test_a_map_is_picked_up_however_it_was_cut_off(own_shoal, model, tmp_path):
+    shoal, output, allowed = own_shoal, own_shoal.project / "out.jsonl", tmp_path / "allowed"
+    (shoal.project / "in.jsonl").write_text("0\n1\n2\n3\n4\n")
+    prompt = model.script(
+        f"import os, time\nopen(f'{tmp_path}/began{{context}}', 'w').close()\n"
+        f"while os.path.getsize('{allowed}') <= context: time.sleep(0.02)\nrlm.finish(context * 10)"
+    )
+    command = ("map", prompt, "--items", "in.jsonl", "-o", output, "--concurrency", 1)
+
+    def finish(count):
+        allowed.write_text("." * count)
+        until(lambda: output.exists() and output.read_text().count("\n") == count, f"{count} rows")
+        until((tmp_path / f"began{count}").exists, "the next item")
+
+    with shoal.start(*command) as process:
+        finish(1)
+        process.kill()
+    output.write_bytes(output.read_bytes()[:-9])
+    with shoal.start(*command) as process:
+        finish(2)
+        process.send_signal(signal.SIGINT)
+        assert "Run the same map again" in process.communicate()[1] and process.returncode == 130
+    assert [row["outcome"] for row in shoal.agents().values()][1:] == ["done"] * 2 + ["stopped"] * 3
+    with shoal.start(*command) as process:
+        finish(3)
+        shoal.power_cut()
+        allowed.write_text("." * 5)
+        assert "picked up" in process.communicate()[1] and process.returncode == 0
+
+    assert [(row["index"], row["result"]) for row in rows_of(output.read_text())] == [(n, n * 10) for n in range(5)]
+    calls = [sum(f"item-{index}" in request.mail for request in model.seen) for index in range(5)]
+    assert calls == [1, 1, 2, 2, 1]  # those that were cut off in a cell went on from there
