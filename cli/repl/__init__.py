@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from shoal.cli.context import Context
     from shoal.cluster.client import Client
 
 
-def run(client: Client, agent: str | None) -> int:
-    """Talk to an agent, named by its path or id, or else to a new one. Returns the exit code."""
+def run(client: Client, agent: str | None, name: str | None = None, context: Context | None = None) -> int:
+    """Talk to an agent, by its path or id, or else to a new one with this name and context. Returns the exit code."""
     from shoal.cli.repl.loop import Repl
 
-    return Repl(client).run(agent)
+    return Repl(client).run(agent, name, context)

@@ -8,6 +8,7 @@ import re
 import textwrap
 from typing import TYPE_CHECKING
 
+from shoal.cli import answering
 from shoal.cli.repl import first_start
 from shoal.cli.repl.blocks import Block
 from shoal.cli.repl.calling import arguments, call, command_named, parse, split
@@ -141,6 +142,15 @@ def _branch(repl: Repl, name: str, text: str, free_after: int | None) -> None:
 def export(repl: Repl, text: str) -> None:
     agent, name = repl.agent(), repl.conversation.progress.get("path", "shoal").replace("/", "-")
     call("export", agent, *(split(text) or [f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}.md"]))
+
+
+def approve(repl: Repl, text: str) -> None:
+    """A plan that is on the screen is the one meant, and need not be printed again."""
+    question, words = repl.conversation.question, split(text)
+    if question and question["kind"] == "plan" and words in ([], ["--edit"]):
+        repl.conversation.answer(question, "approve", answering.edited(question) if words else None)
+    else:
+        call("approve", repl.agent(), *words)
 
 
 def reject(repl: Repl, text: str) -> None:

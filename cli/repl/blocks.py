@@ -10,7 +10,7 @@ from typing import Literal
 from shoal.cluster.client import Json
 from shoal.runtime.text import counted
 
-Kind = Literal["user", "prose", "code", "output", "result", "mail", "question", "title", "note", "error"]
+Kind = Literal["user", "prose", "code", "output", "diff", "result", "mail", "question", "title", "note", "error"]
 
 PROMPT = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 MAX_FILES_NAMED = 8
@@ -45,11 +45,11 @@ def _read(event: Json) -> list[Block]:
             return [Block("prose", prose_of(event)), *(Block("code", call["code"]) for call in event["calls"]), *cut]
         case "cell_ended":
             images = f"showed the model {counted(len(event['images']), 'image')}" if event["images"] else ""
-            return [Block("output", text), Block("note", _changed(event.get("files", []))), Block("note", images)]
+            return [Block("output", text), Block("note", _changed(event["files"])), Block("note", images)]
         case "user_cell_started":
             return [Block("user", "/py"), Block("code", text, whole=True)]
         case "user_cell_ended":
-            return [Block("output", text, whole=True)]
+            return [Block("output", text, whole=True), Block("note", _changed(event["files"]))]
         case "finished":
             return [_result(event["value"])]
         case "failed":
@@ -58,6 +58,8 @@ def _read(event: Json) -> list[Block]:
             return [Block("prose", text), Block("note", "interrupted")]
         case "compacted":
             return [Block("mail", f"[The conversation so far was summarised.]\n{text}")]
+        case "gated":
+            return [Block("mail", text)]
         case "branched" | "obeyed":
             return [Block("note", text)]
     return []

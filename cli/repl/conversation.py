@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from shoal.cli import answering
+from shoal.cli.context import Context
 from shoal.cli.repl import places
 from shoal.cli.repl.blocks import Block
 from shoal.cli.repl.follower import EVENTS_SHOWN_AGAIN, Follower
-from shoal.cli.repl.questions import question_block
+from shoal.cli.repl.questions import answer_blocks, question_block
 from shoal.cli.repl.transcript import Transcript
 from shoal.cli.session import new_id
+from shoal.cli.starting import new_swarm
 from shoal.cluster.client import Client, Json
 from shoal.runtime import settings
 from shoal.runtime.errors import ShoalError, describe
@@ -60,7 +63,6 @@ class Conversation:
         """What is amiss between here and the daemon."""
         self._asked: set[str] = set()
         self._answered: set[str] = set()
-        self._offset: int | None = None
         self._follow(agent)
 
     def _follow(self, agent: str | None) -> None:
@@ -72,7 +74,8 @@ class Conversation:
     @property
     def is_working(self) -> bool:
         progress = self.progress
-        return bool(self.unread) or bool(progress and not progress["settled"] and not progress["paused"])
+        is_coming = any(message.waits_for != "assignment" for message in self.unread)
+        return is_coming or bool(progress and not progress["settled"] and not progress["paused"])
 
     @property
     def has_unsent(self) -> bool:
@@ -90,6 +93,17 @@ class Conversation:
     def flush(self) -> None:
         self._calls.join()
 
+    def begin(self, name: str | None, context: Context | None) -> None:
+        """Start the daemon while the user types. With nothing to hand over, the swarm waits for a message."""
+
+        def found_at_once() -> None:
+            try:
+                self.found(None, name, context)
+            except ShoalError as error:
+                self._give(None, {"kind": "gone", "error": error})
+
+        self.later(found_at_once if name or context else self.client.connect)
+
     def send(self, text: str, follow_up: bool = False) -> None:
         message = Unread(text, "nothing" if not self.is_working else "assignment" if follow_up else "step")
 
@@ -101,12 +115,10 @@ class Conversation:
         self.unread.append(message)
         self.later(deliver, message)
 
-    def found(self, prompt: str | None, name: str | None = None) -> Json:
-        from shoal.cli.starting import new_swarm
-
+    def found(self, prompt: str | None, name: str | None = None, context: Context | None = None) -> Json:
         client = self.client
         client.settings = settings.with_model(client.settings, client.hosts, client.caller["keys"])
-        root: Json = client.request("POST", "swarms", new_swarm(client, prompt, name))
+        root: Json = client.request("POST", "swarms", new_swarm(client, prompt, name, context))
         places.remember(client, root["id"])
         self._follow(root["id"])
         return root
@@ -116,14 +128,14 @@ class Conversation:
 
     def answer(self, question: Json, verdict: str, text: str | None) -> None:
         def deliver() -> None:
-            body = {"question": question["id"], "verdict": verdict, "text": text, "caller": self.client.caller}
             try:
-                self.client.request("POST", "agent/answer", body, agent=question["agent"])
+                answering.send(self.client, question, verdict, text)
             except ShoalError:
                 self._answered.discard(question["id"])
                 raise
 
         self._answered.add(question["id"])
+        self._give(None, {"kind": "said", "blocks": answer_blocks(question, verdict, text)})
         self.later(deliver, Unread(text or ""))
 
     def _make_calls(self) -> None:
@@ -139,7 +151,7 @@ class Conversation:
     # Coming in
 
     def notify(self, text: str) -> None:
-        self._give(None, {"kind": "notice", "text": text})
+        self._give(None, {"kind": "said", "blocks": [Block("note", text)]})
 
     def _give(self, source: Follower | None, item: Json) -> None:
         while source and self._inbox.qsize() >= MAX_WAITING_ITEMS and not source.stopped.wait(FULL_PAUSE_SECONDS):
@@ -156,17 +168,17 @@ class Conversation:
         """Everything until the agent has settled, is paused or asks something."""
         self.flush()
         yield from self.take()
-        query: Json = {"agent": self.agent, "offset": self._offset or 0}
+        query: Json = {"agent": self.agent, "offset": self.transcript.offset}
         for item in self.client.stream("agent/watch", lambda: query) if self.agent else ():
             yield from self._apply(item)
-            query["offset"] = self._offset or 0
+            query["offset"] = self.transcript.offset
             if item["kind"] == "progress" and self.question:
                 return
 
     def _apply(self, item: Json) -> list[Block]:
         match item["kind"]:
-            case "notice":
-                return [Block("note", item["text"])]
+            case "said":
+                return list(item["blocks"])
             case "refused":
                 self.unread = [message for message in self.unread if message is not item["message"]]
                 self.returned += [item["message"].text] if item["message"] and item["message"].text else []
@@ -186,7 +198,7 @@ class Conversation:
         return self._event(item)
 
     def _event(self, event: Json) -> list[Block]:
-        is_late_start, self._offset = self._offset is None and event["offset"] > 0, event["offset"] + 1
+        is_late_start = self.transcript.offset == 0 and event["offset"] > 0
         blocks = self.transcript.take(event)
         for said in (block.text for block in blocks if block.kind == "user"):
             self.unread = _without(self.unread, said)
@@ -203,7 +215,8 @@ class Conversation:
             blocks += self.transcript.abandon()
             self.unread = [message for message in self.unread if _may_yet_be_read(message, progress)]
         result = progress["result"]
-        if result and result != before.get("result") and result["outcome"] == "stopped":
+        is_stopped = result and result["outcome"] == "stopped" and not result["reason"].startswith("interrupted")
+        if is_stopped and result != before.get("result"):
             blocks.append(Block("note", f"{result['reason']}; say what next, or /resume"))
         if progress["paused"] and progress["paused"] != before.get("paused"):
             blocks.append(Block("note", f"paused: {progress['paused']}"))
@@ -219,4 +232,5 @@ def _without(unread: list[Unread], said: str) -> list[Unread]:
 
 
 def _may_yet_be_read(message: Unread, settled: Json) -> bool:
-    return message.assignment is None or message.assignment > settled["assignment"]
+    is_kept = message.waits_for == "assignment" and settled["follow_ups"]
+    return bool(is_kept or message.assignment is None or message.assignment > settled["assignment"])

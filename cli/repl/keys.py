@@ -12,6 +12,7 @@ from prompt_toolkit.input.vt100_parser import Vt100Parser
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
+from shoal.cli.repl import status
 from shoal.runtime.errors import UsageError
 
 if TYPE_CHECKING:
@@ -80,6 +81,9 @@ def bindings(screen: Screen) -> KeyBindings:
     def _interrupt(event: KeyPressEvent) -> None:
         if conversation.is_working:
             conversation.interrupt()
+            screen.flash = (
+                "Its children go on; /stop ends them too" if status.at_work_below(conversation.progress) else ""
+            )
         elif buffer.text:
             buffer.reset(append_to_history=True)
             screen.flash = "Up brings it back"

@@ -15,6 +15,7 @@ from typing import Protocol
 import click
 
 import shoal
+from shoal.cli.context import Context
 from shoal.cli.repl import first_start, questions, slash
 from shoal.cli.repl.blocks import Block
 from shoal.cli.repl.conversation import Conversation
@@ -53,16 +54,17 @@ class Repl:
         self.page = Page()
         self.is_leaving = False
 
-    def run(self, agent: str | None) -> int:
+    def run(self, agent: str | None, name: str | None, context: Context | None) -> int:
         prompt = self._prompt()
         if isinstance(prompt, Script) and not prompt.lines and not agent:
             raise click.exceptions.NoArgsIsHelpError(click.get_current_context().find_root())
         if self.is_interactive:
             self._greet()
-        if not agent:
+        if agent:
+            self.conversation.switch(agent)
+        else:
             first_start.settle_model(self.client, may_ask=self.is_interactive)
-            self.conversation.later(self.client.connect)
-        self.conversation.switch(agent)
+            self.conversation.begin(name, context)
         while not self.is_leaving:
             with contextlib.redirect_stderr(_Notes(self.conversation)):
                 command = prompt.read()

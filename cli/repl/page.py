@@ -17,7 +17,16 @@ if TYPE_CHECKING:
 
 PIPE_COLUMNS = 120
 MAX_OPEN_CHARACTERS = 6000
-_JOINED = {("code", "output"), ("user", "code"), ("user", "error"), ("user", "note"), ("output", "note"), ("note",) * 2}
+_JOINED = {
+    ("output", "diff"),
+    ("diff", "note"),
+    ("code", "output"),
+    ("user", "code"),
+    ("user", "error"),
+    ("user", "note"),
+    ("output", "note"),
+    ("note",) * 2,
+}
 
 
 def columns() -> int:

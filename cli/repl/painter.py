@@ -28,6 +28,7 @@ _GUTTERS = {
     "user": (f"{PROMPT} ", "  ", "bold cyan"),
     "code": ("│ ", "│ ", "magenta"),
     "output": ("└ ", "  ", "magenta"),
+    "diff": ("± ", "  ", "magenta"),
     "result": ("= ", "  ", "bold green"),
     "mail": ("« ", "  ", "blue"),
     "question": ("? ", "  ", "bold yellow"),
@@ -88,11 +89,11 @@ class Painter:
         text = inert(block.text).strip("\n").rstrip().expandtabs(4)
         if block.kind in ("prose", "question"):
             return Markdown(text)
-        is_diff = block.kind == "output" and bool(_DIFF_START.search(text))
+        is_diff = block.kind in ("output", "diff") and bool(_DIFF_START.search(text))
         if block.kind in ("code", "result"):
             language = "json" if block.kind == "result" else "bash" if text.startswith("%%bash") else "python"
             lines = list(highlighted(text, language).split(allow_blank=True))
-        elif block.kind == "output":
+        elif block.kind in ("output", "diff"):
             lines = [Text(line, _output_style(line, is_diff, block.whole)) for line in text.split("\n")]
         else:
             lines = [Text(line, _TEXT_STYLES[block.kind]) for line in text.split("\n")]

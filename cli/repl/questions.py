@@ -5,8 +5,8 @@ from __future__ import annotations
 from shoal.cli.repl.blocks import Block
 from shoal.cluster.client import Json
 
-_APPROVALS = ("y", "yes", "ok", "approve")
-_REJECTIONS = ("n", "no", "reject")
+_APPROVALS = ("y", "yes", "ok", "a", "approve")
+_REJECTIONS = ("n", "no", "r", "reject")
 EDITS = ("e", "edit")
 
 
@@ -15,6 +15,12 @@ def question_block(question: Json, own_path: str) -> Block:
     choices = "".join(f"\n{number}. {choice}" for number, choice in enumerate(question["choices"] or (), 1))
     title = "A plan" if question["kind"] == "plan" else "A question"
     return Block("question", f"**{title}{who}**\n\n{question['text']}\n{choices}")
+
+
+def answer_blocks(question: Json, verdict: str, text: str | None) -> list[Block]:
+    if verdict == "approve" and question["kind"] == "plan":
+        return [Block("note", "approved, as you edited it" if text else "approved")]
+    return [Block("user", text)] if text else [Block("note", "rejected")]
 
 
 def hint(question: Json) -> str:

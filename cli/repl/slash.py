@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shoal.cli.repl.loop import Repl
 
 EFFORTS = ("low", "medium", "high")
+GOAL_FLAGS = ("--pause", "--resume", "--clear")
 UNECHOED = ("/py", "/agents", "/queue", "/unfold")
 """What these print says enough."""
 
@@ -51,11 +52,13 @@ _ROWS = (
     Slash("export", "[FILE]", "Save the conversation as Markdown", actions.export),
     Slash("report", "", "Write an HTML picture of the swarm", Shared("report")),
     Slash("plan", "TEXT", "Have it plan first, for your approval", Shared("plan", creates=True, free_after=0)),
-    Slash("grill", "[--rounds N]", "Have a critic question its work", Shared("grill", creates=True)),
+    Slash("grill", "[--rounds N]", "Have a critic attack the plan", Shared("grill")),
     Slash("crew", "TEXT", "Give a task to a crew of agents", Shared("crew", creates=True, free_after=0)),
-    Slash("approve", "[--edit]", "Approve the waiting plan", Shared("approve")),
+    Slash("approve", "[--edit]", "Approve the waiting plan", actions.approve, ("--edit",)),
     Slash("reject", "[WHY]", "Reject the waiting plan or question", actions.reject),
-    Slash("goal", "[TEXT]", "Show or set a goal to work towards", Shared("goal", creates=True, free_after=0)),
+    Slash(
+        "goal", "[TEXT]", "Show or set a goal to work towards", Shared("goal", creates=True, free_after=0), GOAL_FLAGS
+    ),
     Slash("autonomous", "[on|off]", "Let it go on unattended", Shared("autonomous", creates=True), ("on", "off")),
     Slash("heartbeat", "[EVERY] [TEXT]", "Wake it at intervals", Shared("heartbeat", creates=True, free_after=1)),
     Slash("harness", "[COMMAND]", "See and edit notes, memories and skills", Shared("harness", takes_agent=False)),

@@ -14,18 +14,26 @@ Part = tuple[str, str]
 """A prompt_toolkit style and a text."""
 
 
+def at_work_below(progress: Json) -> int:
+    counts = progress.get("agents", {})
+    itself = (
+        progress.get("activity") != "idle" or counts.get("waiting") or not (counts.get("done") or counts.get("stopped"))
+    )
+    return max(0, sum(counts.get(name, 0) for name in ("running", "queued", "waiting")) - bool(itself))
+
+
 def activity(progress: Json, is_writing: bool) -> str:
     if not progress:
         return "starting"
-    counts = progress["agents"]
-    others = counts["running"] + counts["queued"] + counts["waiting"] - 1
     if progress["trouble"]:
         return str(progress["trouble"])
     if progress["activity"] == "model" or is_writing:
         return "writing" if is_writing else "thinking"
-    if others > 0:
+    if others := at_work_below(progress):
         return f"waiting for {counted(others, 'agent')}"
-    return "running a cell" if progress["activity"] == "cell" else "queued" if counts["queued"] else "working"
+    return (
+        "running a cell" if progress["activity"] == "cell" else "queued" if progress["agents"]["queued"] else "working"
+    )
 
 
 def status_line(progress: Json, context_tokens: int | None, model: str | None, width: int) -> list[Part]:
@@ -43,6 +51,7 @@ def _parts(progress: Json, context_tokens: int | None) -> list[tuple[int, str, s
     spent = (
         f"${usage['cost']:.2f}" if usage["cost"] else f"{_short(usage['input_tokens'] + usage['output_tokens'])} tokens"
     )
+    outcome = progress["result"] and progress["result"]["outcome"]
     is_alone = sum(counts.values()) == 1
     parts = [
         (2, "ansicyan", progress["path"]),
@@ -56,7 +65,7 @@ def _parts(progress: Json, context_tokens: int | None) -> list[tuple[int, str, s
         (1, "", counted(progress["follow_ups"], "follow-up") if progress["follow_ups"] else ""),
         (4, "ansigreen", f"goal {goal['status']}" if goal else ""),
         (9, "ansiyellow", "planning" if progress["planning"] else ""),
-        (9, "ansiyellow", "paused" if progress["paused"] else ""),
+        (9, "ansiyellow", "paused" if progress["paused"] else "stopped" if outcome == "stopped" else ""),
     ]
     return [part for part in parts if part[2]]
 

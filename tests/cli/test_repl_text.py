@@ -27,7 +27,7 @@ PARTS = [
 ]
 
 
-def draft(text, offset=5, code=""):
+def draft(text, offset=0, code=""):
     return {"kind": "draft", "offset": offset, "text": text, "code": code}
 
 
@@ -48,6 +48,13 @@ def test_a_streamed_reply_reads_the_same_as_a_whole_one(seed):
     blocks += transcript.take(replied(text)) + transcript.take(draft(text))  # a draft may come late
     assert Page().render(blocks) == Page().render([Block("prose", text)])
     assert not transcript.open_prose
+
+
+def test_a_draft_waits_for_the_events_that_came_before_it():
+    transcript = Transcript()
+    assert transcript.take(draft("Second.\n\nMore\n", offset=1)) == []
+    assert [block.text.strip() for block in transcript.take(replied("First.", offset=0))] == ["First.", "Second."]
+    assert transcript.open_prose == "More\n"
 
 
 def test_a_reply_that_begins_again_says_so():
@@ -77,6 +84,15 @@ def test_long_output_folds_and_unfolds():
         page.unfolded(3)
 
 
+def test_a_diff_is_shown_once_whether_or_not_the_cell_printed_it():
+    transcript, (quiet, printed) = Transcript(), (f"--- {name}\n+++ {name}\n@@ -1 +1 @@\n-a\n+b" for name in "xy")
+    for offset, diff in enumerate((quiet, printed)):
+        value = {"kind": "text", "inline": diff}
+        assert not transcript.take({"kind": "published", "offset": offset, "text": "", "name": "diff", "value": value})
+    ended = {"kind": "cell_ended", "offset": 2, "text": printed, "images": [], "files": ["x", "y"]}
+    assert transcript.take(ended) == [Block("output", printed), Block("diff", quiet), Block("note", "changed x, y")]
+
+
 def test_the_users_words_are_told_from_other_mail():
     text = "[You are a, on m.]\n\n[Result from your child b]\nyes\n\nand no\n\nNow fix it."
     event = {"kind": "received", "text": text, "from_user": True, "said": [[text.index("Now"), len(text)]]}
@@ -94,7 +110,7 @@ def test_the_status_line_keeps_what_matters_when_narrow():
         "window": 1000,
         "agents": {"queued": 1200, "running": 8, "waiting": 1, "done": 40, "failed": 0, "stopped": 0},
         "usage": {"cost": 1.5, "input_tokens": 1, "output_tokens": 1},
-    } | dict.fromkeys(("goal", "settled", "follow_ups", "planning", "paused"))
+    } | dict.fromkeys(("goal", "settled", "follow_ups", "planning", "paused", "result"))
     lines = {
         width: "".join(text for _, text in status.status_line(progress, 250, None, width)) for width in range(5, 130)
     }
