@@ -74,3 +74,8 @@ def own_child(state: SwarmState, parent: Member, child_id: str) -> Member:
     if child is None or child.parent != parent.id:
         raise NotFamily("that agent is not your child; only its own parent can wait for it, stop it or remove it")
     return child
+
+
+def check_present(member: Member) -> None:
+    if member.removed:
+        raise UsageError(f"{member.path} was removed by its parent; `shoal clone` gives a copy to talk to")

@@ -337,8 +337,9 @@ class Rules:
 
     def remove(self, member: Member) -> None:
         if not member.removed:
-            self.stop(member, "removed by its parent", tell_parent=False)
+            self._hold(member, "stopped", "removed by its parent", False)
             self.emit(events.Removed(agent=member.id))
+            self.settle_upwards(member)
 
     def crashed(self, member: Member, cause: str) -> None:
         self.emit(events.Crashed(agent=member.id))

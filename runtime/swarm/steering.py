@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from shoal.runtime.contracts import USER, Command, Instruction, Message
 from shoal.runtime.errors import LimitReached, UsageError
 from shoal.runtime.models.types import ModelSpec
-from shoal.runtime.swarm import events, goals, plans, questions
+from shoal.runtime.swarm import events, family, goals, plans, questions
 from shoal.runtime.swarm.state import Member
 from shoal.runtime.values import Value
 
@@ -20,7 +20,7 @@ MAX_FOLLOW_UPS = 100
 def instruct(rules: Rules, member: Member, request: str, said: Instruction) -> int:
     """Returns the assignment that the user's message opens or steers."""
     if request not in rules.state.user_requests:
-        _check_present(member)
+        family.check_present(member)
         if said.conduct:
             _change_conduct(rules, member, request, said)
         if said.text:
@@ -73,7 +73,7 @@ def command(
 ) -> None:
     if request in rules.state.user_requests:
         return
-    _check_present(member)
+    family.check_present(member)
     if name != "model" and rules.state.pause:
         raise UsageError(f"{rules.state.root.path} is paused, so nothing can run; `shoal resume` it first")
     if member.held:  # it must be loaded, without going on with the turn in which it was stopped
@@ -113,8 +113,3 @@ def change_goal(rules: Rules, member: Member, action: str) -> int:
         goals.pursue(rules, member)
     rules.settle_upwards(member)
     return member.assignment
-
-
-def _check_present(member: Member) -> None:
-    if member.removed:
-        raise UsageError(f"{member.path} was removed by its parent; `shoal clone` gives a copy to talk to")

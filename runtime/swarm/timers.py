@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from shoal.runtime.conduct import Timer
 from shoal.runtime.contracts import USER, Message
 from shoal.runtime.errors import LimitReached, UsageError
-from shoal.runtime.swarm import events
+from shoal.runtime.swarm import events, family
 from shoal.runtime.swarm.state import Member, SwarmState
 from shoal.runtime.zones import zone_named
 
@@ -40,6 +40,7 @@ def next_due(timer: Timer, now: float) -> float | None:
 
 def start(rules: Rules, timer: Timer, now: float) -> Timer:
     """One with the same id is replaced. `due` matters only if it fires once."""
+    family.check_present(rules.state.members[timer.agent])
     if timer.every is not None and not SHORTEST_SECONDS <= timer.every <= LONGEST_SECONDS:
         raise UsageError("an interval must be from 1 s to 10 years")
     if timer.id not in rules.state.timers and len(rules.state.timers) >= MAX_PER_SWARM:

@@ -5,43 +5,13 @@ import random
 
 import pytest
 
-from shoal.runtime.contracts import Instruction, MapOrder, Report, Schema, Task
+from shoal.runtime.conduct import GateRun, Question, Timer
 from shoal.runtime.errors import LimitReached, NotFamily, ShoalError, UsageError
-from shoal.runtime.swarm import steering
-from shoal.runtime.swarm.rules import MAX_CRASHES, Rules
+from shoal.runtime.swarm import questions, steering, timers
+from shoal.runtime.swarm.rules import MAX_CRASHES
 from shoal.runtime.swarm.state import SWARM_LOG, SwarmState
 from shoal.runtime.values import Value
-from tests.support.swarms import swarm_config
-
-TEXT = Value.of_text("text")
-SCHEMA = Schema(key="k", definition=TEXT)
-
-
-class Swarm:
-    def __init__(self, **limits):
-        self.state, self.events, self.serial = SwarmState(), [], 0
-        self.rules = Rules(self.state, lambda event: (self.events.append(event), self.state.apply(event)))
-        self.rules.found("r", "root", swarm_config(**limits), Task(prompt=TEXT))
-        self.root = self.state.root
-
-    def spawn(self, parent, name=None, owes=None):
-        return self.rules.spawn(parent, f"r-{len(self.events)}", name, Task(prompt=TEXT, owes=owes))
-
-    def map(self, parent, size):
-        order = MapOrder(id=f"r-m{len(self.events)}", task=Task(prompt=TEXT), items=[TEXT] * size)
-        batch = self.rules.open_map(parent, order)
-        return order, batch, [self.state.members[item] for item in batch.items]
-
-    def send(self, sender, address):
-        self.serial += 1
-        self.rules.send(sender, (1, self.serial), address, TEXT, None, False)
-
-    def rest(self, member, **report):
-        self.rules.rest(member, Report(consumed=member.posted, assignment=member.assignment, text=TEXT, **report))
-
-
-def kinds(member):
-    return [message.kind for message in member.inbox]
+from tests.support.rules import SCHEMA, TEXT, Swarm, kinds
 
 
 def test_an_agent_settles_only_after_its_descendants_and_their_results():
@@ -129,7 +99,7 @@ def test_picking_up_a_stopped_map_resumes_only_its_unfinished_items():
     swarm.rules.stop(swarm.root, "stopped", tell_parent=True)
     with pytest.raises(LimitReached):
         swarm.spawn(swarm.root)
-    steering.instruct(swarm.rules, swarm.root, "request", Instruction(text=TEXT))
+    swarm.tell(swarm.root)
     swarm.rules.open_map(swarm.root, order)
     assert (done.busy, unfinished.busy, batch.pending) == (False, True, 1)
     assert unfinished.results[1].outcome == "stopped"
@@ -170,8 +140,19 @@ def test_an_agent_that_keeps_killing_its_actor_fails():
     assert "actor died" in swarm.root.result.reason and not swarm.root.busy
 
 
+CONDUCT = [{"planning": True}, {"planning": False}, {"grill_rounds": 2}, {"gates": ("true",)}, {"gates": ()}]
+
+
 def act_at_random(swarm, chance):
     member, other = (chance.choice(list(swarm.state.members.values())) for _ in range(2))
+    unique, kind = str(chance.random()), chance.choice(("heartbeat", "schedule"))
+    timer = Timer(id=unique, agent=member.id, kind=kind, by_user=True, text=TEXT, due=0, every=5)
+
+    def answer(question):
+        questions.answer(
+            swarm.rules, unique, question, chance.choice(("approve", "reject")), chance.choice((None, TEXT))
+        )
+
     actions = {
         lambda: swarm.rest(member, finished=chance.choice((None, TEXT))): 12,
         lambda: swarm.rest(member, error="failed"): 1,
@@ -179,7 +160,16 @@ def act_at_random(swarm, chance):
         lambda: swarm.spawn(member, owes=chance.choice((None, SCHEMA))): 3,
         lambda: swarm.map(member, 3): 1,
         lambda: swarm.send(member, other.id): 4,
-        lambda: steering.instruct(swarm.rules, member, str(chance.random()), Instruction(text=TEXT)): 1,
+        lambda: swarm.tell(member, follow_up=chance.random() < 0.5, goal=chance.random() < 0.3): 2,
+        lambda: swarm.tell(swarm.root, text=chance.choice((None, TEXT)), conduct=chance.choice(CONDUCT)): 1,
+        lambda: swarm.rest(member, gate=GateRun(checks=("true",), failure=chance.choice((None, TEXT)))): 2,
+        lambda: steering.interrupt(swarm.rules, member): 0.5,
+        lambda: steering.command(swarm.rules, member, unique, "compact", None, None): 0.5,
+        lambda: steering.change_goal(swarm.rules, member, chance.choice(("pause", "resume", "clear"))): 1,
+        lambda: questions.ask(swarm.rules, member, Question(id=unique, agent=member.id, text=TEXT), False): 1,
+        lambda: [answer(question) for question in list(swarm.state.questions)[:1]]: 2,
+        lambda: timers.start(swarm.rules, timer, 0): 0.3,
+        lambda: timers.fire(swarm.rules, len(swarm.events)): 1,
         lambda: swarm.rules.stop(member, "stopped", tell_parent=True): 1,
         lambda: swarm.rules.resume(member): 2,
         lambda: member.parent and swarm.rules.remove(member): 0.3,
@@ -188,15 +178,19 @@ def act_at_random(swarm, chance):
         chance.choices(list(actions), actions.values())[0]()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(100))
 def test_any_history_keeps_the_invariants(seed):
     chance, swarm, results = random.Random(seed), Swarm(max_agents=25), {}
     state = swarm.state
     for _ in range(150):
         act_at_random(swarm, chance)
         for member in state.members.values():
-            assert state.is_settled(member) == (not any(below.busy for below in state.subtree(member)))
+            assert state.is_settled(member) == (
+                not any(below.busy or state.questions_of(below) for below in state.subtree(member))
+            )
+            assert not (member.removed and member.busy)
             assert not (member.open and state.is_settled(member)), "a settled agent has its result"
+            assert member.open or not member.goal or member.goal.status != "blocked"
             for number, result in member.results.items():
                 assert results.setdefault((member.id, number), result) == result, "a result never changes"
         for batch in state.batches.values():

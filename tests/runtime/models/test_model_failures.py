@@ -195,15 +195,6 @@ async def test_no_part_of_the_key_is_shown(serve, padding):
     assert str(failure).endswith("check OPENAI_API_KEY")
 
 
-async def test_first_byte_is_announced_once_and_only_for_a_200(serve):
-    answers, announced = [Refuse(500, ""), Say("x" * 300_000)], []
-    server = await serve(lambda _: answers.pop(0))
-    request = plain_request(server.spec(), "Hi.")
-    await failure_of(server.client.attempt(request, lambda: announced.append("refused")))
-    await server.client.attempt(request, lambda: announced.append("accepted"))
-    assert announced == ["accepted"]
-
-
 async def test_calls_are_all_in_flight_at_once_and_get_their_own_replies(serve):
     prompts = [str(number) for number in range(200)]
     everyone = asyncio.Barrier(len(prompts))

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from shoal.runtime.models import fences
-from shoal.runtime.models.dialects import plain_request
+from shoal.runtime.models.dialects import DIALECTS, plain_request
 from shoal.runtime.models.failures import CallFailed, ContextOverflow, Transient
 from shoal.runtime.models.sse import EventSplitter
 from shoal.runtime.models.types import ToolOutput, Usage, UserText
@@ -263,3 +263,15 @@ async def test_an_unfinished_fenced_reply_is_not_run(serve, say):
 def test_finding_the_cell(text, code):
     cell = fences.first_cell(text)
     assert (cell and cell.code) == code
+
+
+async def test_a_reply_can_be_read_as_it_streams(serve, dialect):
+    text, code = "Let me look \U0001f41f.", 'print("a\\n")\nx = 1'
+    server = await serve(Say(text, cells=(code,)))
+    request = plain_request(server.spec(dialect=dialect), "Hi.")
+    builder, seen = DIALECTS[dialect].builder(request), []
+    for event in stream_of(dialect, Say(text, cells=(code,))):
+        builder.feed(event)
+        seen.append(builder.peek())
+    assert seen[-1] == (text, code) and len(set(seen)) > 3
+    assert all(text.startswith(so_far) and code.startswith(typed) for so_far, typed in seen)

@@ -1,0 +1,89 @@
+"""`python -m bench.soak [MINUTES]`: a swarm that heartbeats keep at work, through compactions and unloads."""
+
+import contextlib
+import itertools
+import statistics
+import sys
+import time
+from collections import Counter
+
+import psutil
+
+from bench.rig import fresh_shoal
+from tests.support.model import Say
+
+STEPS_A_MINUTE = 5000 / 30
+CELLS_A_TICK = 14
+SAMPLE_SECONDS = 2
+MOST_GROWTH = {"MB": 1.10, "processes": 1.15, "descriptors": 1.15}
+
+SET_UP = """
+ticks = 0
+for name, every in (("quick", "5s"), ("slow", "11s")):
+    await rlm(f"worker {every}", name=name)
+await rlm.heartbeat("17s", "fan out")
+"""
+FAN_OUT = "ticks += 1; assert await rlm.map('item', [1, 2], workspace='shared') == [1, 2]"
+
+
+class Script:
+    """Goes by the latest messages alone, since compaction takes the earlier ones away."""
+
+    def __init__(self):
+        self.counts, self.numbers = Counter(), itertools.count()
+
+    def __call__(self, request):
+        if "tools" not in request.body:
+            self.counts["compactions"] += 1
+            return Say("a summary")
+        self.counts["steps"] += 1
+        if request.body["messages"][-1]["role"] == "tool":
+            self.counts["errors"] += "Error" in request.output
+            goes_on = request.output.startswith("cell") and int(request.output.split()[1]) % CELLS_A_TICK
+            return self._work() if goes_on else Say("ok")
+        mail = request.texts("user")[-1]
+        self.counts["heartbeats"] += "[Heartbeat" in mail
+        self.counts["wakes from unloading"] += "kernel was shut down" in mail
+        if "[Heartbeat" in mail:
+            return FAN_OUT if "fan out" in mail else self._work()
+        if "\nworker" in mail:
+            return f"cells = 0; await rlm.heartbeat({mail.split()[-1]!r}, 'work')"
+        return SET_UP if mail.endswith("begin") else "rlm.finish(context)" if mail.endswith("item") else Say("ok")
+
+    def _work(self):
+        return f"cells += 1; print('cell', cells, '{next(self.numbers)} ' * 300)"
+
+
+def sample(shoal):
+    found = Counter()
+    for process in shoal.processes():
+        with contextlib.suppress(psutil.Error):
+            found.update(MB=process.memory_full_info().pss / 2**20, processes=1, descriptors=process.num_fds())
+    return found
+
+
+def main(minutes):
+    with fresh_shoal(SHOAL_CONTEXT_WINDOW="24000", SHOAL_IDLE_UNLOAD="6s") as shoal:
+        script, samples = Script(), []
+        shoal.model.scripts[""], shoal.model.keeps_bodies = (script,), False
+        shoal("run", "begin", "--name", "soak", "--detach", "--max-tokens", "10000000000")
+        end = time.monotonic() + minutes * 60
+        while time.monotonic() < end:
+            time.sleep(SAMPLE_SECONDS)
+            samples.append(sample(shoal))
+        outcomes = Counter(row["outcome"] for row in shoal.agents().values())
+        log = (shoal.home / "daemon.log").read_text()
+    print(dict(script.counts), dict(outcomes))
+    sixths = [samples[len(samples) * n // 6 : len(samples) * (n + 1) // 6] for n in range(6)]
+    means = {name: [statistics.mean(found[name] for found in sixth) for sixth in sixths] for name in MOST_GROWTH}
+    for name, values in means.items():
+        print(f"{name:12} by sixth of the run:", *(f"{value:7.1f}" for value in values))
+    assert "Traceback" not in log, log[-3000:]
+    assert not script.counts["errors"] and not outcomes["failed"]
+    assert script.counts["steps"] >= STEPS_A_MINUTE * minutes
+    assert script.counts["compactions"] and script.counts["wakes from unloading"]
+    assert all(means[name][-1] <= most * means[name][1] for name, most in MOST_GROWTH.items()), "something grew"
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]) if sys.argv[1:] else 30)
