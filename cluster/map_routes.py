@@ -75,7 +75,7 @@ class MapRoutes:
     async def results(self, request: web.Request) -> web.StreamResponse:
         """Streams each `result` after `cursor`, the swarm's `progress`, and last the map's `ending`."""
         root = await self.gateway.locate(request)
-        cursor = streams._number_in(request, "cursor") or 0
+        cursor = streams.number_in(request, "cursor") or 0
         return await self.gateway.streams.stream(request, self._results(root["id"], cursor))
 
     async def _results(self, root: str, cursor: int) -> AsyncIterator[streams.Item]:
@@ -86,7 +86,7 @@ class MapRoutes:
             for after, index, result in news.results:
                 yield {"kind": "result", "cursor": after, "index": index, **result.model_dump(mode="json")}
             if (began := clock()) >= count_at or news.ending:
-                yield await self.gateway.streams._shown(await steward.users.progress(root, None, 0))
+                yield await self.gateway.streams.shown(await steward.users.progress(root, None, 0))
                 if news.ending:
                     yield {"kind": "ending", "outcome": news.ending, "reason": news.reason}
                     return

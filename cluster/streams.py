@@ -38,7 +38,7 @@ def agent_in(request: web.Request) -> str:
     return request.query["agent"]
 
 
-def _number_in(request: web.Request, name: str) -> int | None:
+def number_in(request: web.Request, name: str) -> int | None:
     text = request.query.get(name)
     if text is not None and not text.isdecimal():
         raise UsageError(f"{name} must be a whole number")
@@ -71,12 +71,12 @@ class Streams:
 
     async def log(self, request: web.Request) -> web.StreamResponse:
         agent = (await self.steward.users.locate(agent_in(request)))["id"]
-        log = OwnEvents(self.store, agent).since(_number_in(request, "offset") or 0)
+        log = OwnEvents(self.store, agent).since(number_in(request, "offset") or 0)
         return await self.stream(request, (_logged(agent, offset, event) async for offset, event in log))
 
     async def replay(self, request: web.Request) -> web.StreamResponse:
         agent = (await self.steward.users.locate(agent_in(request)))["id"]
-        wanted = _number_in(request, "request")
+        wanted = number_in(request, "request")
 
         async def requests() -> AsyncIterator[Item]:
             number = 0
@@ -98,7 +98,7 @@ class Streams:
         agent = await self.steward.users.locate(agent_in(request))
         log = OwnEvents(self.store, agent["id"], agent["log_segments"])
         return await self.stream(
-            request, self._watch(agent["id"], log, _number_in(request, "assignment"), _number_in(request, "offset"))
+            request, self._watch(agent["id"], log, number_in(request, "assignment"), number_in(request, "offset"))
         )
 
     async def _watch(
@@ -113,11 +113,11 @@ class Streams:
                 async for position, event in log.since(offset):
                     yield _logged(agent, position, event)
                     offset = position + 1
-            yield await self._shown(progress)
+            yield await self.shown(progress)
             if progress.settled or progress.paused:
                 return
 
-    async def _shown(self, progress: Progress) -> Item:
+    async def shown(self, progress: Progress) -> Item:
         goal = (await with_texts(self.store, [progress.goal]))[0] if progress.goal else None
         shown = progress.model_dump(mode="json", exclude={"goal", "questions"})
         return {
@@ -131,8 +131,8 @@ class Streams:
         """As `watch`, but with replies as they stream, and with no end. `last` begins that many events from the end."""
         agent = await self.steward.users.locate(agent_in(request))
         log = OwnEvents(self.store, agent["id"], agent["log_segments"])
-        if (offset := _number_in(request, "offset")) is None:
-            offset = max(0, await log.length() - (_number_in(request, "last") or 0))
+        if (offset := number_in(request, "offset")) is None:
+            offset = max(0, await log.length() - (number_in(request, "last") or 0))
         self.followers += 1
         try:
             return await self.stream(request, self._follow(agent["id"], log, offset))
@@ -151,7 +151,7 @@ class Streams:
                         yield _logged(agent, position, event)
                         offset = position + 1
             if progress != sent or loop.time() - sent_at > REPEAT_SECONDS:  # only a write finds a client gone
-                yield await self._shown(progress)
+                yield await self.shown(progress)
                 sent, sent_at = progress, loop.time()
             tick = loop.time() + (DRAFT_SECONDS if progress.settled else TICK_SECONDS)
             while actor and (glimpse := await _glimpse(actor, agent, version, tick - loop.time())):

@@ -165,7 +165,10 @@ class Reader:
             network = "" if config.sandbox.network else ", and there is no network"
             lines.append(f"You are in a sandbox: only your workspace and rlm.scratch can be written{network}.")
         if config.mcp:
-            servers = wording.listed(config.mcp)
+            servers = wording.listed(
+                f"{name} ({table['description']})" if table.get("description") else name
+                for name, table in config.mcp.items()
+            )
             lines.append(f"MCP servers: {servers}. `help(rlm.mcp.NAME)` lists the tools of one, which you await.")
         if lease.profile.context:
             lines.append(f"Your variable `context` holds {shape(await self._blobs.load(lease.profile.context))}.")

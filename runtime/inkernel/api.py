@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
@@ -16,9 +17,10 @@ from shoal.runtime.inkernel.handles import Handle, prose
 from shoal.runtime.inkernel.history import History
 from shoal.runtime.inkernel.schemas import Mismatch, Shape
 from shoal.runtime.packing import pack, unpack
-from shoal.runtime.text import clean
+from shoal.runtime.text import clean, clip
 
 MAX_CHOICES = 20
+SHOWN_DIFF_CHARACTERS = 1900
 
 
 class Rlm:
@@ -211,7 +213,10 @@ class Rlm:
 
     def edit(self, path: str | os.PathLike[str], old: str, new: str, *, all: bool = False) -> str:
         """Replace the one exact occurrence of `old` in a file (or every one, with all=True), and return the diff."""
-        return editing.edit(path, old, new, all)
+        diff = editing.edit(path, old, new, all)
+        with contextlib.suppress(UsageError):  # in a subprocess, which can edit but not publish
+            self.publish("diff", clip(diff, SHOWN_DIFF_CHARACTERS))  # for a terminal, as the cell may not print it
+        return diff
 
     def shell(self, command: str, *, timeout: float = 3600) -> jobs.Job:
         """Start a shell command in the background, and return its job. It is killed after `timeout` seconds.

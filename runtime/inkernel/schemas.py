@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import io
 import json
 import re
 import sys
@@ -26,6 +27,15 @@ KNOWN: dict[str, Any] = {}
 
 class Mismatch(UsageError, ValueError):
     pass
+
+
+class _TypePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """A model that was defined in a function holds all that function's variables, which may be secrets."""
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
+            reduced[2][0].pop("__pydantic_parent_namespace__", None)
+        return reduced
 
 
 class Shape:
@@ -57,7 +67,8 @@ class Shape:
         if self._adapter:
             KNOWN[self.key] = self._schema
             with contextlib.suppress(Exception):
-                if len(pickled := cloudpickle.dumps(self._schema)) <= MAX_PICKLED_TYPE_BYTES:
+                _TypePickler(sink := io.BytesIO()).dump(self._schema)
+                if len(pickled := sink.getvalue()) <= MAX_PICKLED_TYPE_BYTES:
                     own_type = {"type": base64.b64encode(pickled).decode(), "python": _PYTHON}
         return schema_on_wire(self.json_schema, **own_type)
 

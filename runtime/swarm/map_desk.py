@@ -30,7 +30,7 @@ def map_id(swarm: str) -> str:
 
 
 class MapDesk:
-    def __init__(self, store: object, directory: Directory, *_: object) -> None:
+    def __init__(self, directory: Directory) -> None:
         self._directory = directory
 
     async def open(self, reference: str, order: MapOrder) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -27,7 +26,8 @@ class _Gate:
 
     limit: int
     under_way: set[str] = field(default_factory=set)
-    held_back: deque[Member] = field(default_factory=deque)
+    held_back: list[tuple[int | None, Member]] = field(default_factory=list)
+    """A heap by index, so that one which is put back keeps its turn."""
 
 
 class Queue:
@@ -67,7 +67,7 @@ class Queue:
             if not member.must_be_loaded:
                 self._queued.remove(member.id)
             elif gate and member.id not in gate.under_way and len(gate.under_way) >= gate.limit:
-                gate.held_back.append(member)
+                heapq.heappush(gate.held_back, (member.index, member))
             else:
                 return member
             heapq.heappop(lane)
@@ -93,7 +93,7 @@ class Queue:
             return
         gate.under_way.discard(member.id)
         while gate.held_back and len(gate.under_way) < gate.limit:
-            following = gate.held_back.popleft()
+            following = heapq.heappop(gate.held_back)[1]
             self._push(swarm, following)
             if following.busy:
                 break

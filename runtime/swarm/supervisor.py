@@ -51,7 +51,7 @@ class Supervisor:
         self.harness: HarnessDesk = HarnessDesk(store, self._directory, clock, self._tasks, self._wake_listeners)
         self._scheduler.harness = self.harness
         self.board = Board(store, self._directory, self._scheduler, clock)
-        self.maps = MapDesk(store, self._directory, self._scheduler, clock)
+        self.maps = MapDesk(self._directory)
         self.conduct = ConductDesk(self._directory, clock)
         self._clock = clock
         self._admission = Admission(self._scheduler)
