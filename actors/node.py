@@ -10,6 +10,7 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import psutil
 
@@ -23,6 +24,8 @@ ADMITTED, DRAINED = "admitted", "drained"
 AGENT_BYTES = 100 * 2**20
 """An actor, its kernel and some room for its variables."""
 RESERVED_SHARE = 0.1
+KERNEL_SHARE = 0.5
+"""Of a node's memory, the most that one kernel may use unless a setting says otherwise."""
 MAX_RUNNING_PER_CORE = 48
 
 
@@ -56,9 +59,19 @@ class NodeSetup:
         """Exists once this node wants to be drained."""
         return Path(self.sockets, "leaving")
 
-    @property
-    def kernel_places(self) -> KernelPlaces:
-        return KernelPlaces(Path(self.sockets), Path(self.kernel_template) if self.kernel_template else None)
+    def kernel_places_beside(self, store_url: str) -> KernelPlaces:
+        return _kernel_places(self, store_url)
+
+
+@functools.cache
+def _kernel_places(node: NodeSetup, store_url: str) -> KernelPlaces:
+    store = [unquote(urlsplit(store_url).path)] if store_url.startswith("file:") else []
+    return KernelPlaces(
+        Path(node.sockets),
+        Path(node.kernel_template) if node.kernel_template else None,
+        private=(node.home, str(Home(node.folder).sockets()), *store),
+        memory=int(_memory()[0] * KERNEL_SHARE),
+    )
 
 
 @functools.cache

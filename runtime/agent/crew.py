@@ -1,18 +1,41 @@
-"""What a crew's work must pass before it is merged."""
+"""A coordinator's crew: giving its members work, and what that work must pass before it is merged."""
 
 from __future__ import annotations
 
+import asyncio
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from shoal.runtime.agent import following, wording
+from shoal.runtime.agent.ledger import Work
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.place import Place
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.conduct import Conduct
-from shoal.runtime.contracts import Lease
+from shoal.runtime.contracts import Card, Lease, WorkspaceMode
+from shoal.runtime.errors import AgentFailed, MergeConflict, UsageError, WorkspaceError
+from shoal.runtime.kernel.commands import first_failure
 from shoal.runtime.kernel.interface import Handler
+from shoal.runtime.packing import Packed, pack, schema_on_wire, unpack
+from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.swarm.agent_desk import AgentDesk
+
+EXPLORER, VERIFIER = "explorer", "verifier"
+MAX_TRIALS = 3
+VERDICT = {
+    "type": "object",
+    "properties": {"passed": {"type": "boolean"}, "reason": {"type": "string"}},
+    "required": ["passed", "reason"],
+}
+
+Wire = dict[str, Any]
+
+
+class GateFailed(WorkspaceError):
+    """The gate does not pass on the merged result, so nothing was merged."""
 
 
 @dataclass
@@ -27,6 +50,154 @@ class Crew:
 
     def __post_init__(self) -> None:
         self.handler: Handler
+        self.place.is_in_crew = lambda: self.conduct().crew
+        self._ledger = self.place.ledger
+        self._exploring, self._verifying, self._merging = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
+
+    # Calls from the kernel
+
+    async def on_explore(self, question: Packed) -> Wire:
+        self._check_allowed(needs_approval=False)
+        with self.mailbox.waiting("crew"):
+            async with self._exploring:
+                known = await self._at_rest(EXPLORER, "shared")
+                return await self._result(await self._give(known, EXPLORER, EXPLORER, "shared", question.data))
+
+    async def on_assign(self, name: str, task: Packed) -> Wire:
+        self._check_allowed(needs_approval=True)
+        if name in (EXPLORER, VERIFIER):
+            raise UsageError(f"{name!r} is another member's name; give the executor its own")
+        with self.mailbox.waiting("crew"):
+            if known := await self._at_rest(name, "worktree"):
+                await self._ledger.record(known.id, "catch up", await self.place.snapshot())
+            return (await self._give(known, name, "executor", "worktree", task.data)).model_dump()
+
+    async def on_verify(self, name: str, task: Packed) -> Wire:
+        self._check_allowed(needs_approval=True)
+        with self.mailbox.waiting("crew"):
+            if name == VERIFIER or (executor := await self._at_rest(name, "worktree")) is None:
+                raise UsageError(f"you have no executor named {name!r}; give it a task with rlm.crew.assign first")
+            async with self._verifying:
+                work = await self._ledger.work_of(executor.id)
+                verdict = await self._review(work, name, task.data.decode())
+                # A refusal takes back an earlier pass: a change from a tree to itself is no work.
+                await self._ledger.record(
+                    executor.id, "verified", work.tree, work.base if verdict["passed"] else work.tree
+                )
+            return verdict
+
+    async def on_land(self, child: str) -> Wire:
+        """As `merge`, but what the executor could put right comes back as text."""
+        try:
+            with self.mailbox.waiting("crew"):
+                return {"paths": await self.merge(child)}
+        except MergeConflict:
+            return {"problem": "It conflicts with what was merged meanwhile. Your next cell will say where."}
+        except GateFailed as error:
+            return {"problem": str(error)}
+
+    def _check_allowed(self, needs_approval: bool) -> None:
+        if not self.conduct().crew:
+            raise UsageError("this swarm has no crew, which only the user can start (--crew or /crew); use rlm(...)")
+        if needs_approval and self.conduct().planning:
+            raise UsageError("only rlm.crew.explore works until the user has approved your plan")
+
+    # Members
+
+    async def _at_rest(self, name: str, mode: WorkspaceMode) -> Card | None:
+        """The member of that name, if there is one, once it has ended what it was doing."""
+        member = next((card for card in await self.supervisor.children(self.lease.ticket) if card.name == name), None)
+        if member and member.workspace != mode:
+            raise UsageError(f"your child {name!r} has a {member.workspace!r} workspace, not {mode!r}; remove() it")
+        if member and member.status not in ("done", "failed", "stopped"):
+            await self._result(member)
+        return member
+
+    async def _give(
+        self, known: Card | None, name: str, template: str, mode: WorkspaceMode, text: bytes, owes: Wire | None = None
+    ) -> Card:
+        if known is None:
+            options = {"name": name, "template": template, "workspace": mode}
+            order = {"prompt": Packed("text", text), "context": None, "owes": owes, "options": options}
+            return Card.model_validate(await self.handler("spawn", order))
+        if mode == "worktree":  # as for a new child
+            text = text.replace(os.fsencode((await self.place.prepare()).directory) + b"/", b"./")
+        await self.handler("send", {"to": known.id, "text": Packed("text", text), "owes": owes, "urgent": False})
+        return known
+
+    async def _result(self, member: Card) -> Wire:
+        result: Wire = await self.handler("result", {"child": member.id})
+        return result
+
+    # Verifying
+
+    async def _review(self, work: Work, executor: str, task: str) -> Wire:
+        if not (paths := await self.place.differences(work.base, work.tree)):
+            return {"passed": False, "reason": f"{executor} has changed no file", "changed": False}
+        request = (
+            f"Verify this work of {executor}. Your directory now holds exactly its version, and `git diff HEAD` shows "
+            f"what it changed: {wording.listed(paths)}.\n\nIts task was:\n{task}"
+        )
+        known = await self._at_rest(VERIFIER, "worktree")
+        if known:
+            await self._ledger.record(known.id, "review", work.tree, work.base)
+        verifier = await self._give(known, VERIFIER, VERIFIER, "worktree", request.encode(), schema_on_wire(VERDICT))
+        if not known:
+            await self._ledger.record(verifier.id, "review", work.tree, work.base)
+        result = await self._result(verifier)
+        verdict = unpack(result["value"] or pack(None))
+        if result["outcome"] != "done" or not isinstance(verdict, dict):
+            raise AgentFailed(f"{verifier.path} gave no verdict ({result['reason']}); verify again")
+        if passed := verdict.get("passed") is True:
+            await self._check_subject(verifier, work)
+        return {"passed": passed, "reason": str(verdict.get("reason", "")), "changed": True}
+
+    async def _check_subject(self, verifier: Card, work: Work) -> None:
+        """It may add files, such as tests of its own."""
+        if not await following.is_carried_out(self._ledger, verifier.id, "review"):
+            raise AgentFailed(f"{verifier.path} never had that version before it; verify again")
+        held = (await self._ledger.work_of(verifier.id)).tree
+        if altered := await self.place.differences(work.tree, held, additions=False):
+            raise AgentFailed(
+                f"{verifier.path} changed {wording.listed(altered)}, so what it passed is not the executor's version; "
+                "verify again"
+            )
+
+    # Merging
 
     async def merge(self, child: str) -> list[str]:
-        return await self.place.merge(child)
+        """Into the swarm's own directory, a crew merges only what has passed."""
+        conduct, own = self.conduct(), self.lease.profile.workspace
+        is_swarms_own = own.tree is None or own.owner == layout.swarm_of(self.lease.ticket.agent)
+        if not (conduct.crew and is_swarms_own):
+            return await self.place.merge(child)
+        await self.place.check_can_merge()
+        async with self._merging:
+            work = await self._ledger.work_of(child)
+            if not await self.place.differences(work.base, work.tree):
+                return []
+            passed = (await self._ledger.kept(child)).get("verified")
+            if passed is None or (passed.base, passed.tree) != (work.base, work.tree):
+                raise UsageError(
+                    "nothing was merged, as the verifier has not passed this version of the child's work; "
+                    "call `await rlm.crew.verify(task, child.name)` first"
+                )
+            return await self._merge_past_gate(child, work, conduct)
+
+    async def _merge_past_gate(self, child: str, work: Work, conduct: Conduct) -> list[str]:
+        if not conduct.gates:
+            return await self.place.merge(child, work)
+        for _ in range(MAX_TRIALS):
+            async with self.place.trial(work) as trial:
+                if failure := await first_failure(conduct.gates, conduct.gate_timeout, trial.run_command):
+                    lacks = f" The copy lacks these ignored paths, unless workspace_setup makes them: {trial.lacks}."
+                    raise GateFailed(
+                        "nothing was merged, as the gate fails on a copy of the directory with this work merged in."
+                        f"{lacks if trial.lacks else ''}\n{failure}"
+                    )
+            if not (moved := await self.place.differences(trial.start, await self.place.snapshot())):
+                return await self.place.merge(child, work)
+        raise WorkspaceError(
+            f"nothing was merged, as the directory changed each time that the gate ran ({wording.listed(moved)}); "
+            "stop what writes there, or put it in .gitignore"
+        )

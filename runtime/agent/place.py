@@ -1,200 +1,236 @@
-"""An agent's files on this node: its directory, its scratch folder, and what it takes from its children's."""
+"""Where an agent works on this node: the ground for its kernel and commands, and what it takes from its children."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import dataclasses
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
-from shoal.runtime.contracts import Kept, Lease, Workspace, WorkspaceMode
+from shoal.runtime.agent.folders import Folders, explained
+from shoal.runtime.agent.following import follow_orders
+from shoal.runtime.agent.ledger import Ledger, Work
+from shoal.runtime.contracts import Lease, Workspace, WorkspaceMode
 from shoal.runtime.errors import UsageError, WorkspaceError
-from shoal.runtime.kernel.capture import SPILLED_OUTPUT
+from shoal.runtime.kernel import sandbox, watcher
+from shoal.runtime.kernel.commands import Ran, in_shell
 from shoal.runtime.kernel.interface import Ground
-from shoal.runtime.storage import layout
+from shoal.runtime.kernel.launch import KernelPlaces
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.swarm.agent_desk import AgentDesk
-from shoal.runtime.workspace import changes, files, saving
-from shoal.runtime.workspace.copies import Copies, unpack
-from shoal.runtime.workspace.kept import KeptFolder, create_worktree
-from shoal.runtime.workspace.listing import list_files, walk
-from shoal.runtime.workspace.tree import read_tree
+from shoal.runtime.text import clean
+from shoal.runtime.workspace import changes, files, fingerprints
+from shoal.runtime.workspace.confinement import Confinement, environment_here
+from shoal.runtime.workspace.copies import unpack
+from shoal.runtime.workspace.tree import Tree, changed_paths, read_tree
+from shoal.runtime.workspace.watch import Watch
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    start: str
+    """The directory as it was, before the merge."""
+    lacks: str
+    terms: Confinement
+    ground: Ground
+
+    async def run_command(self, command: str, timeout: float) -> Ran:
+        return await self.terms.run(self.ground, in_shell(command), timeout)
 
 
 class Place:
-    def __init__(self, lease: Lease, store: Store, supervisor: AgentDesk, folder: Path) -> None:
+    def __init__(
+        self, lease: Lease, store: Store, supervisor: AgentDesk, folder: Path, kernels: KernelPlaces | None = None
+    ) -> None:
+        config = lease.config
         self._lease = lease
         self._store = store
-        self._supervisor = supervisor
-        self._settings = lease.config.workspaces
-        self._environment = _for_this_node(lease.credentials.environment)
-        self._copies = Copies(folder / "workspaces", store, self._environment)
-        self._scratch = KeptFolder(
-            folder / "scratch" / lease.ticket.agent, store, lambda root: walk(root, [SPILLED_OUTPUT]).names
+        self.ledger = Ledger(lease.ticket, supervisor)
+        self._terms = Confinement(
+            environment_here(lease.credentials.environment),
+            kernels,
+            config.sandbox,
+            config.directory,
+            config.kernel_memory,
         )
-        self._workspace = lease.profile.workspace
-        self._worktree: KeptFolder | None = None
+        self._folders = Folders(lease, store, supervisor, folder, self._terms)
         self._ground: Ground | None = None
-        self._held = contextlib.AsyncExitStack()
+        self._preparing = asyncio.Lock()
+        self._watch: Watch | None = None
+        self._tree_before_cell: Tree = {}
+        self.is_in_crew: Callable[[], bool] = lambda: False
+        self.planning = False
+        """While it is set, nothing can be written but the scratch folder. A kernel keeps the ground that it has."""
         self.remark = ""
         """Something to tell the model with its next output."""
 
     async def prepare(self) -> Ground:
         """Raises WorkspaceError."""
-        if self._ground is None:
-            with _explained("prepare its workspace"):
-                if scratch := self._lease.kept.get("scratch"):
-                    await self._scratch.catch_up(scratch)
-                wanted = self._settings.packages
-                packages = await self._held.enter_async_context(self._copies.packages(wanted)) if wanted else None
-                directory = await self._directory()
-            is_read_only = self._workspace.tree is not None and self._worktree is None
-            self._ground = Ground(
-                directory=str(directory),
-                scratch=str(self._scratch.root),
-                environment=self._environment,
-                packages=str(packages) if packages else None,
-                read_only=is_read_only,
-                off_limits=self._lease.config.directory if self._worktree else None,
-            )
-        return self._ground
+        async with self._preparing:
+            if self._ground is None or self._ground.planning != self.planning:
+                directory = await self._open()
+                with explained("prepare its workspace"):
+                    self._ground = await (self._for_planning if self.planning else self._for_working)(directory)
+            return self._ground
 
-    async def _directory(self) -> Path:
-        lease, workspace = self._lease, self._workspace
-        kept = lease.kept.get("worktree")
-        if workspace.tree is None:
-            base = kept.base if kept else lease.latest_snapshot
-            if base is None or os.path.isdir(lease.config.directory):
-                return Path(lease.config.directory)
-            # The head was replaced by a machine that lacks the user's directory.
-            workspace = self._workspace = Workspace(tree=base, owner=layout.swarm_of(lease.ticket.agent))
-            self.remark = (
-                f"[{lease.config.directory} is not on this machine, so you now work in a copy of its latest snapshot. "
-                "The user gets your changes with `shoal diff`.]\n"
+    async def _open(self) -> Path:
+        before = self._folders.workspace
+        directory = await self._folders.open()
+        if self._folders.workspace != before:
+            self.remark += (
+                f"[{self._lease.config.directory} is not on this machine, so you now work in a copy of its latest "
+                "snapshot. The user gets your changes with `shoal diff`.]\n"
             )
-        assert workspace.tree is not None
-        if workspace.owner is None:
-            return await self._held.enter_async_context(self._copies.read_only(workspace.tree, self._settings.setup))
-        home = self._copies.folder / "worktrees" / workspace.owner
-        await self._held.enter_async_context(files.locked(home.with_suffix(".lock"), shared=True))
-        worktree = KeptFolder(home, self._store, lambda root: list_files(root, self._settings.include).names)
-        await create_worktree(worktree, self._copies, workspace.tree, self._settings.setup)
-        if kept:
-            await worktree.catch_up(kept)
-        self._worktree = worktree
-        return worktree.root
+        return directory
+
+    async def _for_working(self, directory: Path) -> Ground:
+        folders, is_users_own = self._folders, self._folders.workspace.tree is None
+        if is_users_own and self._terms.places:
+            self._watch = self._watch or Watch(self._terms.places, str(directory))
+            await self._watch.open()
+        return self._ground_at(directory, read_only=not (is_users_own or folders.worktree))
+
+    async def _for_planning(self, directory: Path) -> Ground:
+        if why := await asyncio.to_thread(sandbox.unavailable):
+            directory = await self._folders.read_only_copy((await self._folders.snapshot()).tree)
+            self.remark += (
+                f"[You are planning in a read-only, throwaway copy of your directory, because {why.partition(';')[0]}. "
+                "Use relative paths. It has no git history or ignored files.]\n"
+            )
+        return dataclasses.replace(self._ground_at(directory, read_only=True, walled=not why), planning=True)
+
+    def _ground_at(self, directory: Path, *, read_only: bool, walled: bool = False) -> Ground:
+        scratch, packages, original = self._folders.scratch.root, self._folders.packages, self._lease.config.directory
+        readable = [directory] * read_only + ([packages] if packages else [])
+        walls: sandbox.Walls | None
+        if walled:
+            walls = self._terms.walls_for_planning(scratch, readable)
+        else:
+            walls = self._terms.walls([scratch, *[directory] * (not read_only)], readable)
+        is_private_copy = str(directory) != original and (self.planning or not read_only)
+        return dataclasses.replace(
+            self._terms.ground(directory, scratch, walls),
+            packages=str(packages) if packages else None,
+            read_only=read_only,
+            off_limits=original if is_private_copy else None,
+        )
+
+    async def run_command(self, command: str, timeout: float) -> Ran:
+        """A shell command, on the same terms as a cell's. Raises WorkspaceError."""
+        return await self._terms.run(await self.prepare(), in_shell(command), timeout)
+
+    async def fingerprint(self, patterns: Sequence[str]) -> dict[str, str]:
+        """A digest for each file that matches these .gitignore patterns. Raises WorkspaceError."""
+        async with self._preparing:
+            directory = await self._open()
+        with explained("read the protected files"):
+            return await asyncio.to_thread(fingerprints.fingerprint, directory, patterns)
+
+    async def before_cell(self) -> None:
+        """Call it once the kernel has started."""
+        if worktree := self._folders.worktree:
+            agent = self._lease.ticket.agent
+            if self.is_in_crew() and self._folders.workspace.owner == agent and self._lease.depth:
+                self.remark += await follow_orders(self.ledger, agent, self._folders, worktree)
+            self._tree_before_cell = await worktree.saved()
+        elif self._watch and not self.planning:
+            await self._watch.begin()
+
+    async def changed_files(self) -> tuple[str, ...]:
+        """Since `before_cell`, whoever changed them. Call it after `save`."""
+        if worktree := self._folders.worktree:
+            before, after = self._tree_before_cell, await worktree.saved()
+            return () if before is after else watcher.bounded(await asyncio.to_thread(changed_paths, before, after))
+        return await self._watch.changes() if self._watch and not self.planning else ()
 
     async def save(self, *, scratch_too: bool = False) -> str | None:
         """Returns why the worktree could not be saved. The model is told of that, and of the same for its scratch."""
-        folders = {"scratch": self._scratch if scratch_too and self._ground else None, "worktree": self._worktree}
-        for name, folder in folders.items():
-            try:
-                if folder and folder.root.exists():
-                    await self._save(folder, name)
-            except WorkspaceError as error:
-                self.remark = f"[Your {name} was not saved, so your parent cannot get its latest changes: {error}]\n"
-                if folder is self._worktree:
-                    return f"its worktree could not be saved: {error}"
+        folders = self._folders
+        for folder in (folders.scratch if scratch_too and folders.is_open else None, folders.worktree):
+            if folder and folder.root.exists():
+                try:
+                    await folders.save(folder)
+                except WorkspaceError as error:
+                    name = folders.name_of(folder)
+                    self.remark = (
+                        f"[Your {name} was not saved, so your parent cannot get its latest changes: {error}]\n"
+                    )
+                    if folder is folders.worktree:
+                        return f"its worktree could not be saved: {error}"
         return None
 
-    async def _save(self, folder: KeptFolder, name: str) -> None:
-        ticket = self._lease.ticket
-        owner = (folder is self._worktree and self._workspace.owner) or ticket.agent
-        with _explained(f"save the {name}"):
-            await folder.save(self._settings.max_bytes, lambda kept: self._supervisor.keep(ticket, owner, name, kept))
-
     async def close(self) -> None:
-        await self._held.aclose()
+        if self._watch:
+            self._watch.close()
+        await self._folders.close()
 
     # Children
 
     async def workspace_for(self, mode: WorkspaceMode) -> Workspace:
         """The supervisor makes each child of a worktree order the owner of its own."""
-        own = self._lease.profile.workspace
         if mode == "shared":
-            return own.model_copy(update={"mode": mode})
+            return self._lease.profile.workspace.model_copy(update={"mode": mode})
         await self.prepare()
-        if self._worktree:
-            await self._save(self._worktree, "worktree")
-            state = self._worktree.state
-            assert state is not None
-            return Workspace(mode=mode, tree=state.tree, lacks=own.lacks)
-        if own.tree:
-            return Workspace(mode=mode, tree=own.tree, lacks=own.lacks)
-        settings, cache = self._settings, self._copies.folder / "scans"
-        with _explained("copy the directory"):
-            saved = await saving.snapshot(
-                self._store,
-                Path(self._lease.config.directory),
-                cache,
-                settings.include,
-                settings.max_bytes,
-                self._supervisor.after_gc,
-            )
+        saved = await self._folders.snapshot()
         return Workspace(mode=mode, tree=saved.tree, lacks=saved.lacks)
 
-    async def _unmerged(self, child: str) -> tuple[Kept | None, str]:
-        """A child's latest save, and the tree that it is to be compared with."""
-        workspace, kept = await self._supervisor.kept_by(self._lease.ticket, child)
-        if workspace.mode != "worktree" or workspace.tree is None:
-            raise UsageError(
-                f"only a child with workspace='worktree' has changes of its own; this one is {workspace.mode!r}"
-            )
-        return kept.get("worktree"), kept["merged"].tree if "merged" in kept else workspace.tree
-
     async def diff(self, child: str) -> bytes:
-        latest, base = await self._unmerged(child)
-        return await changes.patch(self._store, base, latest.tree) if latest else b""
+        work = await self.ledger.work_of(child)
+        return await changes.patch(self._store, work.base, work.tree) if work.base != work.tree else b""
 
-    async def merge(self, child: str) -> list[str]:
-        ground = await self.prepare()
-        if ground.read_only:
+    async def check_can_merge(self) -> Path:
+        if self.planning:
+            raise UsageError("nothing can be merged until the user has approved the plan")
+        if (ground := await self.prepare()).read_only:
             raise UsageError(
                 "your own copy is read-only, so nothing can be merged into it; pass `await child.diff()` up"
             )
-        async with files.locked(self._copies.folder / "merging"):
-            latest, base = await self._unmerged(child)
-            if latest is None:
+        return Path(ground.directory)
+
+    async def merge(self, child: str, work: Work | None = None) -> list[str]:
+        """That version of its work, or else its latest."""
+        root = await self.check_can_merge()
+        async with files.locked(self._folders.copies.folder / "merging"):
+            work = work or await self.ledger.work_of(child)
+            if work.base == work.tree:
                 return []
-            with _explained("merge"):
-                paths = await changes.merge(self._store, base, latest.tree, Path(ground.directory))
+            with explained("merge"):
+                paths = await changes.merge(self._store, work.base, work.tree, root, self._terms.pinned_in(root))
             await self.save()
-            await self._supervisor.keep(self._lease.ticket, child, "merged", latest)
+            await self.ledger.record(child, "merged", work.tree)
             return paths
+
+    async def snapshot(self) -> str:
+        return (await self._folders.snapshot()).tree
+
+    async def differences(self, before: str, after: str, *, additions: bool = True) -> list[str]:
+        if before == after:
+            return []
+        old, new = await read_tree(self._store, before), await read_tree(self._store, after)
+        return [clean(path) for path in await asyncio.to_thread(changed_paths, old, new) if additions or path in old]
+
+    @contextlib.asynccontextmanager
+    async def trial(self, work: Work) -> AsyncIterator[Trial]:
+        """A copy of the directory with this work merged in. Raises MergeConflict."""
+        start = await self._folders.snapshot()
+        with explained("try the merge in a copy"):
+            async with self._folders.passing_worktree(start.tree) as root:
+                await changes.merge(self._store, work.base, work.tree, root)
+                await self._folders.copies.set_up(self._lease.config.workspaces.setup, root)
+                yield Trial(start.tree, start.lacks, self._terms, self._ground_at(root, read_only=False))
 
     async def fetch(self, child: str, path: str) -> str:
         """Copy a file or folder of a child's scratch folder into this agent's own, and say where it is."""
-        _, kept = await self._supervisor.kept_by(self._lease.ticket, child)
+        kept = await self.ledger.kept(child)
         tree = await read_tree(self._store, kept["scratch"].tree) if "scratch" in kept else {}
         name = os.path.normpath(path.rpartition(f"/scratch/{child}/files")[2].lstrip("/"))
         wanted = {found: file for found, file in tree.items() if name in (".", found) or found.startswith(f"{name}/")}
         if not wanted:
             there = ", ".join(sorted(tree)[:20]) or "nothing"
             raise UsageError(f"its scratch folder has no {path!r}; at its last message or result it held: {there}")
-        target = self._scratch.root / "from" / child
-        with _explained("fetch it"):
-            await unpack(self._store, target, wanted)
-        return str(target / name)
-
-
-@contextlib.contextmanager
-def _explained(attempt: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise WorkspaceError(f"cannot {attempt}: {error}") from None
-
-
-def _for_this_node(users: dict[str, str]) -> dict[str, str]:
-    """The user's environment may name folders that only the user's machine has."""
-    environment = dict(users)
-    for name in ("HOME", "TMPDIR"):
-        if name in environment and not os.path.isdir(environment[name]):
-            del environment[name]
-            environment.update({name: os.environ[name]} if name in os.environ else {})
-    if not shutil.which("sh", path=environment.get("PATH", "")):
-        environment["PATH"] = os.environ.get("PATH", os.defpath)
-    if os.environ.get("CUDA_VISIBLE_DEVICES"):  # the GPUs that Ray gave this actor
-        environment["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
-    return environment
+        scratch, target = self._folders.scratch.root, f"from/{child}"
+        with explained("fetch it"):
+            await unpack(self._store, scratch, {f"{target}/{found}": file for found, file in wanted.items()})
+        return str(scratch / target / name)

@@ -9,7 +9,7 @@ from shoal.runtime.agent import events
 from shoal.runtime.agent.events import Saved, Snapshot
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.errors import KernelError
-from shoal.runtime.kernel.interface import Kernel
+from shoal.runtime.kernel.interface import SANDBOXED, Kernel
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.tasks import Clock, Signal
@@ -79,6 +79,8 @@ class Snapshotter:
                 changed[name] = stored[digest]
         # What failed to come back is kept for a later kernel, until its name is used for something else.
         self._unrestored -= dump.digests.keys() | dump.skipped.keys()
+        if before.surroundings.get(SANDBOXED) and not dump.surroundings.get(SANDBOXED):
+            self._unrestored.clear()  # or they would lose their mark, and the next kernel would load them
         removed = tuple(name for name in before.variables if name not in dump.digests and name not in self._unrestored)
         if before.taken or changed or dump.skipped or dump.surroundings:
             changes = Snapshot(

@@ -31,16 +31,9 @@ from shoal.runtime.inkernel.lazy_module import LazyModule
 from shoal.runtime.inkernel.schemas import Shape
 from shoal.runtime.inkernel.shell import AgentShell, CellCompiler
 from shoal.runtime.inkernel.variables import Variables
+from shoal.runtime.kernel.interface import spool
 from shoal.runtime.packing import pack, unpack
 from shoal.runtime.repo.lazy import REPO
-
-NOT_INTERACTIVE = {
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "TERM": "dumb",
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_EDITOR": "false",
-}
 
 
 def _no_input(*args: object, **kwargs: object) -> NoReturn:
@@ -85,7 +78,7 @@ def warm_up(node_folder: str) -> None:
 def _enter(spec: dict[str, Any]) -> None:
     """Take on the surroundings of the user who started the swarm."""
     os.environ.clear()
-    os.environ.update(unpack(spec["environment"]) | NOT_INTERACTIVE)
+    os.environ.update(unpack(spec["environment"]))
     time.tzset()
     tempfile.tempdir = None
     try:
@@ -93,41 +86,33 @@ def _enter(spec: dict[str, Any]) -> None:
     except OSError as error:
         print(f"cannot enter its directory {spec['directory']} ({error.strerror}); put that back")
         raise SystemExit(1) from None
-    if spec["read_only"]:
-        guard.obey_permissions()
-        guard.forbid_writes(os.getcwd(), "your workspace is a read-only copy. Write to rlm.scratch instead", [])
-    if spec["off_limits"]:
-        own = [spec["directory"], spec["scratch"], spec["folder"], tempfile.gettempdir()]
-        unless = [path for path in own if not spec["off_limits"].startswith(path)]
-        guard.forbid_writes(
-            spec["off_limits"], "that is the original. Use relative paths, to change your own copy", unless
-        )
+    guard.stand(spec, [spec["scratch"], spec["folder"], tempfile.gettempdir()])
     # After the standard library, so that a project's own json.py cannot break a kernel.
     packages = next((n for n, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path))
     sys.path[packages:packages] = ["", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     sys.path += filter(None, [spec["packages"]])
 
 
-def main(spec: dict[str, Any], bridge: socket.socket, cell_ended: int) -> None:
+def main(spec: dict[str, Any], profile_folder: str, bridge: socket.socket, cell_ended: int, listener: int) -> None:
     open_output()
     faulthandler.enable()
     ignore_interrupts()
-    kernel, shell = prepare(os.path.dirname(spec["folder"])), AgentShell.instance()
+    kernel, shell = prepare(profile_folder), AgentShell.instance()
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    connection = spec["connection"]
     requests = zmq.Context().socket(zmq.ROUTER)
-    requests.bind(f"ipc://{connection['ip']}-{connection['shell_port']}")
+    requests.setsockopt(zmq.USE_FD, listener)
+    requests.bind(f"ipc://{spec['address']}")
     assert kernel.session is not None
-    kernel.session.key, kernel.session.pid = connection["key"].encode(), os.getpid()  # it is mute in any other process
+    kernel.session.key, kernel.session.pid = spec["key"].encode(), os.getpid()  # it is mute in any other process
     kernel.shell_stream, kernel.cell_ended = ZMQStream(requests), cell_ended
     kernel.start()
 
     _enter(spec)
     shell.user_ns["_dh"][:] = [Path.cwd()]
     api.introduce(spec["path"], Path(spec["scratch"]))
-    variables = Variables(shell.user_ns, shell.user_ns_hidden, Path(spec["folder"]))
+    variables = Variables(shell.user_ns, shell.user_ns_hidden, spool(spec["folder"]))
     BRIDGE.connect(bridge, variables.dump)
-    harness.install(Path(spec["folder"]))
+    harness.install(spool(spec["folder"]))
     BRIDGE.post("ready", unrestored=variables.restore())
     loop.run_forever()

@@ -12,7 +12,22 @@ _CHANGES = {"os.remove": 1, "os.rmdir": 1, "os.mkdir": 1, "os.rename": 2, "os.tr
 _CAP_DAC_OVERRIDE, _PR_CAPBSET_DROP, _CAPABILITIES_VERSION = 1, 24, 0x20080522
 
 
-def forbid_writes(folder: str, advice: str, unless_under: list[str]) -> None:
+def stand(ground: dict[str, Any], own: list[str]) -> None:
+    """`own` has the folders that stay writable, even inside one that is not."""
+    advice = {}
+    if ground["read_only"]:
+        _obey_permissions()
+        advice[os.getcwd()] = "your workspace is a read-only copy. Write to rlm.scratch instead"
+    if ground["off_limits"]:
+        advice[ground["off_limits"]] = "that is the original. Use relative paths, to change your own copy"
+    if ground["planning"]:
+        advice = dict.fromkeys(advice, "the plan is not approved yet. Write to rlm.scratch instead")
+    writable = own if ground["read_only"] else [*own, ground["directory"]]
+    for folder, text in advice.items():
+        _forbid_writes(folder, text, [path for path in writable if not folder.startswith(path)])
+
+
+def _forbid_writes(folder: str, advice: str, unless_under: list[str]) -> None:
     """For Python's own file operations, with an error that says what to do instead."""
     inside, exempt = f"{folder.rstrip('/')}/", tuple(f"{path}/" for path in unless_under)
 
@@ -29,7 +44,7 @@ def forbid_writes(folder: str, advice: str, unless_under: list[str]) -> None:
     sys.addaudithook(check)
 
 
-def obey_permissions() -> None:
+def _obey_permissions() -> None:
     """Root may write to read-only files, and so may the commands that it runs, unless it gives that up."""
     if sys.platform == "linux" and os.geteuid() == 0:
         libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()

@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 from typing import BinaryIO
 
+from shoal.runtime.kernel import beneath
+
 SPILLED_OUTPUT = ".output"
 """The folder, within a scratch folder, for what a cell or a job printed beyond its limit."""
 MAX_SPILL_BYTES = 32 * 2**20
@@ -19,7 +21,8 @@ _REDRAWN = re.compile(r"^[^\n]*\r(?=[^\n])", re.MULTILINE)
 
 
 class Capture:
-    def __init__(self, limit: int, spill: Path) -> None:
+    def __init__(self, limit: int, spill: Path | None) -> None:
+        """The folder that holds `spill` may be a kernel's to tamper with, though not the one above it."""
         self._limit = limit
         self._spill_path = spill
         self._spill: BinaryIO | None = None
@@ -42,23 +45,17 @@ class Capture:
 
     def add(self, data: bytes) -> None:
         before, self._size = self._size, self._size + len(data)
-        if self._size > self._limit and before < MAX_SPILL_BYTES:
+        if self._spill_path and self._size > self._limit and before < MAX_SPILL_BYTES:
             with contextlib.suppress(OSError):  # a full disk costs only the file
                 if before <= self._limit:
-                    self._spill = self._open_spill()
+                    self._spill = _open_spill(self._spill_path)
                     self._spill.write(self._head)
                 if self._spill:
                     self._spill.write(data[: MAX_SPILL_BYTES - before])
+                    self._spill.flush()
         self._newlines += data.count(_NEWLINE)
         self._head += data[: self._limit - len(self._head)]
         self._tail = (self._tail + data[-self._limit :])[-(self._limit // 2) :]
-
-    def _open_spill(self) -> BinaryIO:
-        folder = self._spill_path.parent
-        folder.mkdir(parents=True, exist_ok=True)
-        for old in sorted(folder.iterdir(), key=os.path.getmtime)[: -(SPILLS_KEPT - 1)]:
-            old.unlink()
-        return self._spill_path.open("wb", buffering=0)
 
     def text(self) -> str:
         if self._size <= self._limit:
@@ -72,7 +69,16 @@ class Capture:
 
     def close(self) -> None:
         if self._spill:
-            self._spill.close()
+            with contextlib.suppress(OSError):
+                self._spill.close()
+
+
+def _open_spill(path: Path) -> BinaryIO:
+    with beneath.folder(path.parent.parent, path.parent.name, create=True) as folder:
+        by_age = sorted(os.listdir(folder), key=lambda name: os.lstat(name, dir_fd=folder).st_mtime_ns)
+        for old in by_age[: -(SPILLS_KEPT - 1)]:
+            os.unlink(old, dir_fd=folder)
+        return beneath.create_file(folder, path.name)
 
 
 def _readable(data: bytes) -> str:

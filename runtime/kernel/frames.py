@@ -46,6 +46,11 @@ def _decode(head: bytes, payload: bytes) -> Frame:
     return frame
 
 
+def decode(data: bytes) -> Frame:
+    head_end = _SIZES.size + _SIZES.unpack_from(data)[0]
+    return _decode(data[_SIZES.size : head_end], data[head_end:])
+
+
 def receive(connection: socket.socket) -> Frame | None:
     """The next frame, or None once the other end has gone."""
 

@@ -4,13 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from shoal.runtime.errors import KernelError
+from shoal.runtime.kernel.sandbox import Walls
 from shoal.runtime.packing import Packed
 
 Handler = Callable[[str, dict[str, Any]], Awaitable[Any]]
 """Serves one call from the kernel's `rlm`, by name and arguments."""
+NOT_INTERACTIVE = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "TERM": "dumb",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_EDITOR": "false",
+}
+SANDBOXED = "sandboxed"
+"""Among a snapshot's surroundings, marks one that was taken in the sandbox. Loading a pickle runs its code."""
+
+
+def spool(folder: Path | str) -> Path:
+    """The part of its keeper's folder that a kernel can write, as for the variables that it hands over."""
+    return Path(folder, "spool")
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,13 @@ class Ground:
     read_only: bool = False
     off_limits: str | None = None
     """The directory that this one is a private copy of."""
+    planning: bool = False
+    walls: Walls | None = None
+    memory: int | None = None
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return self.walls is not None and self.walls.keep_secrets
 
 
 @dataclass(frozen=True)
@@ -66,9 +89,11 @@ class BadVariable(KernelError):
 
 
 class Kernel(Protocol):
-    pid: int | None
     death: str | None
     """How it died, once it has."""
+
+    @property
+    def pid(self) -> int | None: ...
 
     async def start(self, seed: Seed, handler: Handler) -> dict[str, str]:
         """Returns the variables that could not be restored, and why. Raises KernelError."""

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import dataclasses
 import logging
+import os
+import re
 import secrets
-import shutil
 import signal
-import socket
-import tempfile
-from pathlib import Path
 from typing import Any, cast
 
-import psutil
 import zmq.asyncio
 from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.connect import KernelConnectionInfo
 
 from shoal.runtime.errors import KernelError
-from shoal.runtime.kernel import bridge, frames, processes
-from shoal.runtime.kernel.interface import BadVariable, CellResult, Dump, Handler, Seed
-from shoal.runtime.kernel.launch import KernelPlaces, start_keeper
-from shoal.runtime.packing import Packed, pack
+from shoal.runtime.kernel import beneath, bridge, frames
+from shoal.runtime.kernel.interface import SANDBOXED, BadVariable, CellResult, Dump, Handler, Seed, spool
+from shoal.runtime.kernel.launch import CLOSE_SECONDS, KeeperLine, KernelPlaces
+from shoal.runtime.packing import MAX_VALUE_BYTES, Packed
 from shoal.runtime.tasks import Signal, cancel
 from shoal.runtime.text import one_line
 
@@ -33,17 +29,14 @@ START_SECONDS = 60.0
 RESTORE_SECONDS = 30.0
 """For each variable."""
 DUMP_SECONDS = 90.0
-CLOSE_SECONDS = 10.0
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class IPythonKernel:
     def __init__(self, places: KernelPlaces) -> None:
-        self.pid: int | None = None
         self.death: str | None = None
         self._places = places
-        self._folder: Path | None = None
-        self._started: float | None = None
-        self._lifeline: asyncio.StreamWriter | None = None
+        self._keeper: KeeperLine | None = None
         self._bridge: asyncio.StreamWriter | None = None
         self._client: AsyncKernelClient | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -54,7 +47,15 @@ class IPythonKernel:
         self._unrestored: dict[str, str] | None = None
         self._dumped: dict[str, Any] | None = None
 
+    @property
+    def pid(self) -> int | None:
+        return self._keeper.pid if self._keeper else None
+
     async def start(self, seed: Seed, handler: Handler) -> dict[str, str]:
+        refused = {}
+        if seed.surroundings.get(SANDBOXED) and not seed.ground.is_sandboxed:
+            refused = dict.fromkeys(seed.variables, "it was saved in the sandbox, and loads only there")
+            seed = dataclasses.replace(seed, variables=[], surroundings={})
         self._seed, self._handler = seed, handler
         try:
             connection = await self._launch(seed)
@@ -64,31 +65,20 @@ class IPythonKernel:
         self._client = AsyncKernelClient(context=zmq.asyncio.Context.instance())
         self._client.load_connection_info(cast(KernelConnectionInfo, connection))
         self._tasks.append(asyncio.create_task(self._discard_replies(self._client)))
-        return self._unrestored or {}
+        return refused | (self._unrestored or {})
 
     async def _launch(self, seed: Seed) -> dict[str, Any]:
-        self._places.sockets.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder = Path(tempfile.mkdtemp(prefix="k", dir=self._places.sockets))
+        keeper = self._keeper = KeeperLine(self._places)
         ports = {f"{name}_port": n for n, name in enumerate(("shell", "iopub", "stdin", "control", "hb"), 1)}
-        connection = {"transport": "ipc", "ip": str(self._folder / "z"), "key": secrets.token_hex(16), **ports}
-        spec = {
-            "connection": connection,
-            "folder": str(self._folder),
-            "path": seed.path,
-            **dataclasses.asdict(seed.ground),
-            "environment": pack(seed.ground.environment),
-            "output_limit": seed.output_limit,
-        }
-        lifeline = await start_keeper(self._places.template)
-        ours, theirs = socket.socketpair()
-        with theirs, contextlib.ExitStack() as on_failure:
-            on_failure.enter_context(lifeline)
-            on_failure.enter_context(ours)
-            socket.send_fds(lifeline, [b"\0"], [theirs.fileno()])
-            on_failure.pop_all()
-        from_keeper, self._lifeline = await asyncio.open_unix_connection(sock=lifeline)
-        self._lifeline.write(frames.encode(spec))
-        self._tasks.append(asyncio.create_task(self._hear_keeper(from_keeper)))
+        connection = {"transport": "ipc", "ip": str(keeper.folder / "z"), "key": secrets.token_hex(16), **ports}
+        ours = await keeper.open(
+            seed.ground,
+            address=f"{connection['ip']}-{connection['shell_port']}",
+            key=connection["key"],
+            path=seed.path,
+            output_limit=seed.output_limit,
+        )
+        self._tasks.append(asyncio.create_task(self._hear_keeper(keeper)))
         calls, self._bridge = await asyncio.open_unix_connection(sock=ours, limit=2**22)
         self._tasks.append(asyncio.create_task(bridge.serve(calls, self._bridge, self._serve)))
         return connection
@@ -134,21 +124,14 @@ class IPythonKernel:
         finally:
             self._changed.notify()
 
-    async def _hear_keeper(self, reader: asyncio.StreamReader) -> None:
-        while frame := await frames.read(reader):
-            if "pid" in frame:
-                self.pid = frame["pid"]
-                with contextlib.suppress(psutil.Error):
-                    self._started = psutil.Process(self.pid).create_time()
-                continue
+    async def _hear_keeper(self, keeper: KeeperLine) -> None:
+        while frame := await keeper.hear():
             self._output = (self._output or "") + frame["output"]
             if "status" in frame:
-                self.death = _describe_exit(frame["status"])
+                self.death = frame["cause"] or _describe_exit(frame["status"])
                 break
             self._changed.notify()
         else:
-            if self.pid and self._started:
-                processes.end_session(self.pid, self._started)
             self.death = "the process that kept it was killed"
         self._changed.notify()
 
@@ -158,35 +141,41 @@ class IPythonKernel:
             await client.shell_channel.socket.recv_multipart()
 
     async def execute(self, code: str) -> CellResult:
-        assert self._client is not None
+        assert self._client is not None and self._keeper is not None
         self._output = None
         if not self.death:
+            self._keeper.tell("cell")
             self._client.execute(code, allow_stdin=False, stop_on_error=False)
         await self._changed.until(lambda: self.death or self._output is not None)
         return CellResult(self._output or "", self.death)
 
     def interrupt(self) -> None:
-        if self._lifeline and not self.death and not self._lifeline.is_closing():
-            with contextlib.suppress(RuntimeError):  # it has been told to end already
-                self._lifeline.write(frames.encode({"do": "interrupt"}))
+        if self._keeper and not self.death:
+            self._keeper.tell("interrupt")
 
     async def until_dead(self) -> None:
         await self._changed.until(lambda: self.death)
 
     async def dump(self, known: dict[str, str]) -> Dump:
-        assert self._bridge is not None and self._folder is not None
-        self._dumped, folder = None, self._folder
+        assert self._bridge is not None and self._keeper is not None
+        self._dumped, folder = None, spool(self._keeper.folder)
         if not self.death:
             self._bridge.write(frames.encode({"dump": list(known.values())}))
         await self._changed.until(lambda: self.death or self._dumped, DUMP_SECONDS)
         dumped: dict[str, Any] = self._dumped or {"error": self.death or "the kernel did not answer"}
         if "error" in dumped:
             raise KernelError(dumped["error"])
+        digests = dict(dumped["digests"])
+        if not all(map(_DIGEST.fullmatch, digests.values())):  # each is the name of a file
+            raise KernelError("the kernel named something that is not a digest")
+        surroundings = {name: value for name, value in dumped["surroundings"].items() if name != SANDBOXED}
+        surroundings |= {SANDBOXED: True} if self._seed.ground.is_sandboxed else {}
 
         def take(digest: str) -> bytes:
             try:
-                data = (folder / digest).read_bytes()
-                (folder / digest).unlink()
+                with beneath.folder(folder, "") as parent, beneath.open_file(parent, digest) as file:
+                    data = file.read(MAX_VALUE_BYTES)
+                    os.unlink(digest, dir_fd=parent)
             except OSError as error:
                 raise KernelError(str(error)) from None
             return data
@@ -196,14 +185,12 @@ class IPythonKernel:
         async def read(digest: str) -> bytes:
             return small[digest].data if digest in small else await asyncio.to_thread(take, digest)
 
-        return Dump(dict(dumped["digests"]), dict(dumped["skipped"]), dumped["surroundings"], read)
+        return Dump(digests, dict(dumped["skipped"]), surroundings, read)
 
     async def close(self) -> None:
-        if self._lifeline:
-            with contextlib.suppress(OSError):
-                self._lifeline.write_eof()
+        if self._keeper and self._tasks:
+            self._keeper.end()
             await self._changed.until(lambda: self.death, CLOSE_SECONDS)
-            self._lifeline.close()
         self.death = self.death or "it was killed"
         self._changed.notify()
         await cancel(*self._tasks)
@@ -211,8 +198,8 @@ class IPythonKernel:
             self._client.shell_channel.stop()
         if self._bridge:
             self._bridge.close()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        if self._keeper:
+            await self._keeper.close()
 
 
 def _describe_exit(status: int) -> str:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import tempfile
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from shoal.runtime.errors import MergeConflict
+from shoal.runtime.errors import MergeConflict, WorkspaceError
+from shoal.runtime.kernel.beneath import remove_folder
 from shoal.runtime.text import clean
 from shoal.runtime.workspace import files
 from shoal.runtime.workspace.git import git
@@ -20,7 +22,9 @@ CONFLICTS_SHOWN = 20
 
 
 class _Clash(Exception):
-    pass
+    def __init__(self, marked: Content | None = None) -> None:
+        self.marked = marked
+        """The file with conflict markers, if it is text."""
 
 
 async def _both_sides(objects: Objects, before: str, after: str) -> tuple[Contents, Contents]:
@@ -49,29 +53,55 @@ def _patch(old: Contents, new: Contents) -> bytes:
             files.write_files(root, [(path, *content) for path, content in side.items()])
             git(root, "--git-dir=../repository", "--work-tree=.", "add", "--all", "--force")
             trees.append(git(folder, "--git-dir=repository", "write-tree")[1].decode().strip())
-            files.remove_folder(root)
+            remove_folder(root)
             (folder / "repository" / "index").unlink(missing_ok=True)
         return git(folder, "--git-dir=repository", "diff", "--binary", "--no-renames", *trees)[1]
 
 
-async def merge(objects: Objects, before: str, after: str, root: Path) -> list[str]:
+async def merge(objects: Objects, before: str, after: str, root: Path, pinned: Collection[str] = ()) -> list[str]:
     """Apply the changes on top of whatever `root` holds by now, and return their paths. All or nothing."""
-    return await asyncio.to_thread(_merge, root, *await _both_sides(objects, before, after))
+    old, new = await _both_sides(objects, before, after)
+    if barred := [clean(path) for path in sorted(old.keys() | new.keys()) if path.partition("/")[0] in pinned]:
+        raise WorkspaceError(
+            f"nothing was merged, as the sandbox keeps these read-only: {', '.join(barred[:CONFLICTS_SHOWN])}. "
+            "Have the child undo its changes to them"
+        )
+    return await asyncio.to_thread(_merge, root, old, new)
 
 
-def _merge(root: Path, old: Contents, new: Contents) -> list[str]:
+async def bring_in(objects: Objects, before: str, after: str, root: Path) -> tuple[list[str], list[str]]:
+    """As `merge`, in spite of conflicts. Returns the paths that got markers, and those where the change won whole."""
+    old, new = await _both_sides(objects, before, after)
+    marked: list[str] = []
+    replaced: list[str] = []
+
+    def settle(path: str, clash: _Clash) -> Content | None:
+        (marked if clash.marked else replaced).append(clean(path))
+        return clash.marked or new.get(path)
+
+    await asyncio.to_thread(_merge, root, old, new, settle)
+    return marked, replaced
+
+
+def _merge(
+    root: Path, old: Contents, new: Contents, settle: Callable[[str, _Clash], Content | None] | None = None
+) -> list[str]:
     paths = sorted(old.keys() | new.keys())
     removed = old.keys() - new.keys()
     ours = {path: None if files.obstacle(root, path) else files.read_file(root, path) for path in paths}
     merged: dict[str, Content | None] = {}
     conflicts = []
     for path in paths:
-        try:
-            if path in new and _is_in_the_way(root, path, removed):
-                raise _Clash
-            merged[path] = _merge_file(old.get(path), ours[path], new.get(path))
-        except _Clash:
+        if path in new and _is_in_the_way(root, path, removed):
             conflicts.append(clean(path))
+            continue
+        try:
+            merged[path] = _merge_file(old.get(path), ours[path], new.get(path))
+        except _Clash as clash:
+            if settle:
+                merged[path] = settle(path, clash)
+            else:
+                conflicts.append(clean(path))
     if conflicts:
         raise MergeConflict(
             f"nothing was merged, as both sides changed the same part of: {', '.join(conflicts[:CONFLICTS_SHOWN])}. "
@@ -115,7 +145,8 @@ def _merge_file(base: Content | None, ours: Content | None, theirs: Content | No
         files.write_files(
             Path(folder), [(name, 0o600, side[1]) for name, side in zip("abc", (ours, base, theirs), strict=True)]
         )
-        clashes, text = git(Path(folder), "merge-file", "--stdout", "a", "b", "c", expected=range(256))
+        labels = ("-L", "yours", "-L", "before", "-L", "theirs")
+        clashes, text = git(Path(folder), "merge-file", "--stdout", *labels, "a", "b", "c", expected=range(256))
     if clashes:
-        raise _Clash
+        raise _Clash((mode, text) if text else None)
     return mode, text

@@ -7,16 +7,16 @@ import contextlib
 import hashlib
 import os
 import shutil
-import signal
 import sys
-import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.kernel.beneath import remove_folder
 from shoal.runtime.text import clip
 from shoal.runtime.workspace import files
+from shoal.runtime.workspace.confinement import Confinement
 from shoal.runtime.workspace.tree import Objects, Tree, read_files, read_tree
 
 COMMAND_SECONDS = 900.0
@@ -30,43 +30,27 @@ async def unpack(objects: Objects, root: Path, tree: Tree) -> None:
         await asyncio.to_thread(files.write_files, root, [(path, file.mode, data) for path, file, data in pack])
 
 
-async def run_command(what: str, command: list[str], folder: Path, environment: dict[str, str]) -> None:
-    with tempfile.TemporaryFile() as output:
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            cwd=folder,
-            env=environment,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            process_group=0,
-        )
-        try:
-            await asyncio.wait_for(process.wait(), COMMAND_SECONDS)
-        except TimeoutError:
-            raise WorkspaceError(f"{what} took over {COMMAND_SECONDS:.0f} s") from None
-        finally:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode:
-            output.seek(max(0, output.tell() - 2000))
-            said = " ".join(output.read().decode(errors="replace").split())
-            raise WorkspaceError(f"{what} failed with exit code {process.returncode}: {clip(said, 600)}")
+async def _run_in(root: Path, what: str, command: list[str], terms: Confinement) -> None:
+    ran = await terms.run(terms.ground(root, None, terms.walls([root])), command, COMMAND_SECONDS)
+    if ran.code is None:
+        raise WorkspaceError(f"{what} took over {COMMAND_SECONDS:.0f} s")
+    if ran.code:
+        where = " in the sandbox" if terms.sandbox else ""
+        said = " ".join(ran.output[-2000:].split())
+        raise WorkspaceError(f"{what} failed{where} with exit code {ran.code}: {clip(said, 600)}")
 
 
 class Copies:
     """Each folder here has a lock file beside it, shared by its users and exclusive to a sweep."""
 
-    def __init__(self, folder: Path, objects: Objects, environment: dict[str, str]) -> None:
+    def __init__(self, folder: Path, objects: Objects, terms: Confinement) -> None:
         self.folder = folder
         self.objects = objects
-        self._environment = environment
+        self.terms = terms
 
     async def set_up(self, command: str | None, root: Path) -> None:
         if command:
-            await run_command(
-                "the set-up command (workspace_setup)", ["/bin/sh", "-c", command], root, self._environment
-            )
+            await _run_in(root, "the set-up command (workspace_setup)", ["/bin/sh", "-c", command], self.terms)
 
     def read_only(self, tree: str, setup: str | None) -> contextlib.AbstractAsyncContextManager[Path]:
         async def build(root: Path) -> None:
@@ -78,22 +62,24 @@ class Copies:
 
     def packages(self, requirements: tuple[str, ...]) -> contextlib.AbstractAsyncContextManager[Path]:
         async def build(root: Path) -> None:
-            uv = shutil.which("uv", path=self._environment.get("PATH")) or shutil.which("uv")
+            uv = shutil.which("uv", path=self.terms.environment.get("PATH")) or shutil.which("uv")
             pip = [uv, "pip", "install", "--python", sys.executable] if uv else [sys.executable, "-m", "pip", "install"]
             command = [*pip, "--quiet", "--target", str(root), "--", *requirements]
-            await run_command("installing the setting `packages`", command, root, self._environment)
+            await _run_in(root, "installing the setting `packages`", command, self.terms.for_installing())
 
         return self._shared("packages", f"{sys.version} {requirements}", build)
 
     @contextlib.asynccontextmanager
     async def _shared(self, kind: str, recipe: str, build: Callable[[Path], Awaitable[None]]) -> AsyncIterator[Path]:
+        if self.terms.sandbox:  # what was made in a sandbox is never used outside one, nor the reverse
+            recipe += self.terms.sandbox.model_dump_json()
         home = self.folder / kind / hashlib.sha256(recipe.encode()).hexdigest()[:16]
         async with files.locked(home.with_suffix(".lock"), shared=True):
             if not (home / "ready").exists():
                 async with files.locked(home / "building"):
                     if not (home / "ready").exists():
                         # Built where it will stay, since a virtual environment cannot be moved.
-                        await asyncio.to_thread(files.remove_folder, home / "files")
+                        await asyncio.to_thread(remove_folder, home / "files")
                         (home / "files").mkdir()
                         await build(home / "files")
                         await asyncio.to_thread(os.sync)  # or a power cut could leave it ready but hollow
@@ -115,5 +101,5 @@ def sweep(folder: Path) -> None:
                     if files.try_lock(held.fileno(), lock, shared=False):
                         for marker in ("ready", "state"):  # first, so that half a folder is never taken for a whole
                             (lock.with_suffix("") / marker).unlink(missing_ok=True)
-                        files.remove_folder(lock.with_suffix(""))
+                        remove_folder(lock.with_suffix(""))
                         lock.unlink()

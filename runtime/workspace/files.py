@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import fcntl
+import itertools
 import os
 import secrets
-import shutil
 import stat
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 
 from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.kernel import beneath
 from shoal.runtime.workspace.tree import LINK
 
 LOCK_SECONDS = 1800.0
@@ -21,14 +22,20 @@ LOCK_POLL_SECONDS = 0.02
 
 def read_file(root: Path, name: str) -> tuple[int, bytes] | None:
     """The mode and content, or None if no file or link is there."""
-    path = f"{root}/{name}"
+    folder, _, file_name = name.rpartition("/")
     try:
-        mode = os.lstat(path).st_mode
-        if stat.S_ISLNK(mode):
-            return LINK, os.fsencode(os.readlink(path))
-        return (mode & 0o777, Path(path).read_bytes()) if stat.S_ISREG(mode) else None
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+        with beneath.folder(root, folder) as parent:
+            mode = os.lstat(file_name, dir_fd=parent).st_mode
+            if stat.S_ISLNK(mode):
+                return LINK, os.readlink(os.fsencode(file_name), dir_fd=parent)
+            if not stat.S_ISREG(mode):
+                return None
+            with beneath.open_file(parent, file_name) as file:
+                return mode & 0o777, file.read()
+    except OSError as error:
+        if error.errno in beneath.NOT_THERE:
+            return None
+        raise
 
 
 def obstacle(root: Path, name: str) -> str | None:
@@ -41,31 +48,45 @@ def obstacle(root: Path, name: str) -> str | None:
 
 
 def write_files(root: Path, files: Iterable[tuple[str, int, bytes]]) -> None:
-    checked: set[str] = set()
-    for name, mode, data in files:
-        path, folder = f"{root}/{name}", os.path.dirname(name)
-        if folder not in checked:
-            if blocked := obstacle(root, name):
-                raise WorkspaceError(f"cannot write {name}, as {blocked} is not a folder")
-            os.makedirs(f"{root}/{folder}", exist_ok=True)
-            checked.add(folder)
-        aside = f"{root}/{folder}/.shoal-{secrets.token_hex(4)}"
-        if mode == LINK:
-            os.symlink(data, os.fsencode(aside))
-        else:
-            with open(aside, "xb") as file:
-                file.write(data)
-                os.fchmod(file.fileno(), mode & 0o777)
-        os.replace(aside, path)
+    for folder, together in itertools.groupby(files, lambda file: os.path.dirname(file[0])):
+        with contextlib.ExitStack() as held:
+            try:
+                parent = held.enter_context(beneath.folder(root, folder, create=True))
+            except OSError as error:
+                if error.errno not in beneath.NOT_THERE:
+                    raise
+                blocked = obstacle(root, f"{folder}/file")
+                raise WorkspaceError(f"cannot write in {folder}, as {blocked} is not a folder") from None
+            for name, mode, data in together:
+                _write_file(parent, os.path.basename(name), mode, data)
+
+
+def _write_file(parent: int, name: str, mode: int, data: bytes) -> None:
+    aside = f".shoal-{secrets.token_hex(4)}"
+    if mode == LINK:
+        os.symlink(data, os.fsencode(aside), dir_fd=parent)
+    else:
+        with beneath.create_file(parent, aside) as file:
+            file.write(data)
+            os.fchmod(file.fileno(), mode & 0o777)
+    os.replace(aside, name, src_dir_fd=parent, dst_dir_fd=parent)
 
 
 def remove_files(root: Path, names: Iterable[str]) -> None:
     for name in names:
-        if obstacle(root, name) is None:
-            (root / name).unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # stops at the first that is not empty
-                for folder in Path(name).parents[:-1]:
-                    (root / folder).rmdir()
+        try:
+            _remove(root, name, os.unlink)
+        except OSError as error:
+            if error.errno not in beneath.NOT_THERE:
+                raise
+        with contextlib.suppress(OSError):  # stops at the first that is not empty
+            for folder in Path(name).parents[:-1]:
+                _remove(root, str(folder), os.rmdir)
+
+
+def _remove(root: Path, name: str, remove: Callable[..., None]) -> None:
+    with beneath.folder(root, os.path.dirname(name)) as parent:
+        remove(os.path.basename(name), dir_fd=parent)
 
 
 def make_read_only(root: Path) -> None:
@@ -73,13 +94,6 @@ def make_read_only(root: Path) -> None:
         for path in (parent, *(f"{parent}/{name}" for name in files)):
             if not stat.S_ISLNK(mode := os.lstat(path).st_mode):
                 os.chmod(path, mode & ~0o222)
-
-
-def remove_folder(root: Path) -> None:
-    for parent, _, _ in os.walk(root):
-        with contextlib.suppress(OSError):
-            os.chmod(parent, 0o700)
-    shutil.rmtree(root, ignore_errors=True)
 
 
 @contextlib.asynccontextmanager

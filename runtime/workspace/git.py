@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
 from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.kernel import sandbox, visible
+from shoal.runtime.kernel.sandbox import Walls
 from shoal.runtime.text import one_line
 
 GIT_SECONDS = 600
 _OWN_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
-def git(folder: Path, *arguments: object, as_user: bool = False, expected: range = range(1)) -> tuple[int, bytes]:
-    """The exit code and the output. Only `as_user` brings in the user's settings, such as what to ignore."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+def git(
+    folder: Path, *arguments: object, as_user: bool = False, expected: range = range(1), walls: Walls | None = None
+) -> tuple[int, bytes]:
+    """The exit code and the output. Only `as_user` brings in the user's settings, such as what to ignore.
+
+    A repository's own settings can name commands, so one that a sandboxed agent can write needs `walls`.
+    """
+    inherited = visible.variables(os.environ, ()) if walls else os.environ
+    environment = {name: value for name, value in inherited.items() if not name.startswith("GIT_")}
     environment |= {"GIT_OPTIONAL_LOCKS": "0"} | ({} if as_user else _OWN_SETTINGS)
-    command = ["git", "-c", "core.fsmonitor=", *map(str, arguments)]
+    command = [sandbox.system_program("git") or "git", "-c", "core.fsmonitor=", *map(str, arguments)]
     try:
-        done = subprocess.run(
-            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=GIT_SECONDS
-        )
+        with contextlib.ExitStack() as held:
+            passed: list[int] = []
+            if walls:
+                command, passed = held.enter_context(sandbox.command(walls, command, str(folder), environment))
+            done = subprocess.run(
+                command,
+                cwd=None if walls else folder,
+                env={} if walls else environment,
+                pass_fds=passed,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=GIT_SECONDS,
+            )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise WorkspaceError(f"this needs git, which did not run ({error}); install it on every node") from None
     if done.returncode not in expected:

@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from shoal.runtime.contracts import Kept
+from shoal.runtime.kernel.beneath import remove_folder
 from shoal.runtime.workspace import files
 from shoal.runtime.workspace.copies import Copies, unpack
 from shoal.runtime.workspace.git import git
@@ -54,15 +55,23 @@ class KeptFolder:
             self._tree = (key, await read_tree(self._objects, key))
         return self._tree[1]
 
+    async def saved(self) -> Tree:
+        """The same object for as long as no other version is saved."""
+        return await self._read(state.tree) if (state := self.state) else {}
+
     async def catch_up(self, latest: Kept) -> None:
         """Bring in what was saved on other nodes since this one last had it."""
         async with self.lock():
             if (state := self.state) is None or state.serial < latest.serial:
-                tree, present = await self._read(latest.tree), await self._scan(sys.maxsize)
-                await asyncio.to_thread(files.remove_files, self.root, present.keys() - tree.keys())
-                stale = {name: file for name, file in tree.items() if present.get(name) != file.version}
-                await unpack(self._objects, self.root, stale)
+                await self.become(latest.tree)
                 self.mark(latest)
+
+    async def become(self, key: str) -> None:
+        """Make the files those of a tree. Ignored ones stay. The caller holds the lock."""
+        tree, present = await self._read(key), await self._scan(sys.maxsize)
+        await asyncio.to_thread(files.remove_files, self.root, present.keys() - tree.keys())
+        stale = {name: file for name, file in tree.items() if present.get(name) != file.version}
+        await unpack(self._objects, self.root, stale)
 
     async def save(self, max_bytes: int, record: Callable[[Kept], Awaitable[None]]) -> None:
         """Raises WorkspaceError if it has grown too large."""
@@ -84,7 +93,7 @@ async def create_worktree(folder: KeptFolder, copies: Copies, base: str, setup: 
     async with folder.lock():
         if folder.state is not None:
             return
-        await asyncio.to_thread(files.remove_folder, folder.root)
+        await asyncio.to_thread(remove_folder, folder.root)
         tree = await read_tree(copies.objects, base)
         async with copies.read_only(base, None) as pristine, files.locked(pristine.with_name("committing")):
             origin = await asyncio.to_thread(_repository_of, pristine)
@@ -96,10 +105,23 @@ async def create_worktree(folder: KeptFolder, copies: Copies, base: str, setup: 
         folder.mark(Kept(serial=0, tree=base, base=base))
 
 
+async def move_head(folder: KeptFolder, copies: Copies, base: str, stage: bool) -> None:
+    """Make `base` the worktree's commit, leaving its files as they are."""
+    if state := folder.state:
+        folder.mark(state.model_copy(update={"base": base}))
+    async with copies.read_only(base, None) as pristine:
+        async with files.locked(pristine.with_name("committing")):
+            origin = await asyncio.to_thread(_repository_of, pristine)
+        walls = copies.terms.walls([folder.root], [origin])
+        commands: list[list[object]] = [["fetch", "--quiet", origin, "main"], ["reset", "--quiet", "FETCH_HEAD", "--"]]
+        for command in commands + [["add", "--all"]] * stage:
+            await asyncio.to_thread(git, folder.root, "-c", "gc.auto=0", "--git-dir=.git", *command, walls=walls)
+
+
 def _repository_of(copy: Path) -> Path:
     repository, unfinished = copy.with_name("origin.git"), copy.with_name("unfinished.git")
     if not repository.exists():
-        files.remove_folder(unfinished)
+        remove_folder(unfinished)
         git(copy.parent, "init", "--quiet", "--bare", "--template=", "--initial-branch=main", unfinished)
         files.write_files(unfinished, [("info/attributes", 0o644, _BYTES_AS_THEY_ARE.encode())])
         for command in (["add", "--all", "--force"], ["commit", "--quiet", "--allow-empty", "--message=Snapshot"]):

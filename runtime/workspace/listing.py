@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import tempfile
 from collections.abc import Collection, Iterable
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.kernel.sandbox import Walls
 from shoal.runtime.workspace.git import git
 
 MAX_FILES = 500_000
@@ -23,9 +25,9 @@ class Listing:
     """Whole folders are named once."""
 
 
-def list_files(folder: Path, include: Iterable[str] = ()) -> Listing:
+def list_files(folder: Path, include: Iterable[str] = (), walls: Walls | None = None) -> Listing:
     """`include` has glob patterns for ignored paths that count all the same."""
-    listing = _ask_git(folder) or walk(folder, USUALLY_IGNORED)
+    listing = _ask_git(folder, walls) or walk(folder, USUALLY_IGNORED)
     for pattern in include:
         for found in folder.glob(pattern.strip("/")):
             name = str(found.relative_to(folder))
@@ -54,24 +56,24 @@ def _too_many(folder: Path) -> WorkspaceError:
     return WorkspaceError(f"{folder} has over {MAX_FILES:,} files; work in a smaller folder, or ignore more of it")
 
 
-def _ask_git(folder: Path) -> Listing | None:
+def _ask_git(folder: Path, walls: Walls | None) -> Listing | None:
     with contextlib.suppress(WorkspaceError):
-        if (listing := _ls_files(folder, [], [])).names:
+        if (listing := _ls_files(folder, [], ["--exclude=__pycache__"], walls)).names:
             return listing
     # Not a repository, or a folder that its repository ignores. An empty one still reads .gitignore files.
     with contextlib.suppress(WorkspaceError), tempfile.TemporaryDirectory() as empty:
         git(Path(empty), "init", "--quiet", "--bare", "--template=")
+        walls = walls and dataclasses.replace(walls, visible=[*walls.visible, empty])
         return _ls_files(
-            folder, [f"--git-dir={empty}", "--work-tree=."], [f"--exclude={name}" for name in USUALLY_IGNORED]
+            folder, [f"--git-dir={empty}", "--work-tree=."], [f"--exclude={name}" for name in USUALLY_IGNORED], walls
         )
     return None
 
 
-def _ls_files(folder: Path, repository: list[str], excluded: list[str]) -> Listing:
+def _ls_files(folder: Path, repository: list[str], excluded: list[str], walls: Walls | None) -> Listing:
     def ask(*flags: str) -> list[str]:
-        _, found = git(
-            folder, *repository, "ls-files", "-z", "--others", "--exclude-standard", *excluded, *flags, as_user=True
-        )
+        arguments = [*repository, "ls-files", "-z", "--others", "--exclude-standard", *excluded, *flags]
+        _, found = git(folder, *arguments, as_user=True, walls=walls)
         return [os.fsdecode(name) for name in found.split(b"\0") if name]
 
     listing = Listing([], ask("--ignored", "--directory"))
@@ -80,7 +82,7 @@ def _ls_files(folder: Path, repository: list[str], excluded: list[str]) -> Listi
         if not os.path.isdir(path) or os.path.islink(path):
             listing.names.append(name)
         elif os.path.lexists(f"{path}/.git"):  # a submodule, or a repository of its own
-            inner = list_files(Path(path))
+            inner = list_files(Path(path), (), walls)
             listing.names += [f"{name.rstrip('/')}/{file}" for file in inner.names]
             listing.ignored += [f"{name.rstrip('/')}/{file}" for file in inner.ignored]
     return listing

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shoal.runtime.errors import Damaged, WorkspaceError
+from shoal.runtime.kernel.sandbox import Walls
 from shoal.runtime.storage import envelope, layout
 from shoal.runtime.tasks import each
 from shoal.runtime.text import clean
@@ -129,13 +130,14 @@ async def snapshot(
     include: tuple[str, ...],
     max_bytes: int,
     after_gc: Callable[[], Awaitable[object]],
+    walls: Walls | None = None,
 ) -> Saved:
     """Save a user's directory. `after_gc` returns once no garbage collection that began earlier is running."""
     memory = cache / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
     async with files.locked(memory.with_suffix(".lock")):
         memory.mkdir(exist_ok=True)
         scanner, last = Scanner(root, memory / "hashes"), memory / "last"
-        listing = await asyncio.to_thread(list_files, root, include)
+        listing = await asyncio.to_thread(list_files, root, include, walls)
         # A home inside the directory holds the store and the copies themselves.
         own = f"{os.path.relpath(cache.parent.parent, root)}/"
         versions = await asyncio.to_thread(scanner.scan, [n for n in listing.names if not n.startswith(own)], max_bytes)

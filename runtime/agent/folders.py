@@ -1,0 +1,137 @@
+"""The folders that are an agent's own on this node: made, brought up to date and saved."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from shoal.runtime.contracts import Lease, Workspace
+from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.kernel.beneath import remove_folder
+from shoal.runtime.kernel.capture import SPILLED_OUTPUT
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.interface import Store
+from shoal.runtime.swarm.agent_desk import AgentDesk
+from shoal.runtime.workspace import files, saving
+from shoal.runtime.workspace.confinement import Confinement
+from shoal.runtime.workspace.copies import Copies
+from shoal.runtime.workspace.kept import KeptFolder, create_worktree
+from shoal.runtime.workspace.listing import list_files, walk
+
+
+class Folders:
+    def __init__(self, lease: Lease, store: Store, supervisor: AgentDesk, folder: Path, terms: Confinement) -> None:
+        self._lease = lease
+        self._store = store
+        self._supervisor = supervisor
+        self._settings = lease.config.workspaces
+        self._held = contextlib.AsyncExitStack()
+        self._directory: Path | None = None
+        self.copies = Copies(folder / "workspaces", store, terms)
+        self.scratch = KeptFolder(
+            folder / "scratch" / lease.ticket.agent, store, lambda root: walk(root, [SPILLED_OUTPUT]).names
+        )
+        self.workspace = lease.profile.workspace
+        self.worktree: KeptFolder | None = None
+        self.packages: Path | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._directory is not None
+
+    async def open(self) -> Path:
+        """Returns the agent's directory. Raises WorkspaceError."""
+        if self._directory is None:
+            await self.copies.terms.check()
+            with explained("prepare its workspace"):
+                if scratch := self._lease.kept.get("scratch"):
+                    await self.scratch.catch_up(scratch)
+                if wanted := self._settings.packages:
+                    self.packages = await self._held.enter_async_context(self.copies.packages(wanted))
+                self._directory = await self._make_directory()
+        return self._directory
+
+    async def _make_directory(self) -> Path:
+        lease, workspace = self._lease, self.workspace
+        kept = lease.kept.get("worktree")
+        if workspace.tree is None:
+            base = kept.base if kept else lease.latest_snapshot
+            if base is None or os.path.isdir(lease.config.directory):
+                return Path(lease.config.directory)
+            # The head was replaced by a machine that lacks the user's directory.
+            workspace = self.workspace = Workspace(tree=base, owner=layout.swarm_of(lease.ticket.agent))
+        assert workspace.tree is not None
+        if workspace.owner is None:
+            return await self.read_only_copy(workspace.tree)
+        home = self.copies.folder / "worktrees" / workspace.owner
+        await self._held.enter_async_context(files.locked(home.with_suffix(".lock"), shared=True))
+        worktree = self._worktree_at(home)
+        await create_worktree(worktree, self.copies, (kept and kept.base) or workspace.tree, self._settings.setup)
+        if kept:
+            await worktree.catch_up(kept)
+        self.worktree = worktree
+        return worktree.root
+
+    @contextlib.asynccontextmanager
+    async def passing_worktree(self, tree: str) -> AsyncIterator[Path]:
+        """A new one, not set up, which is thrown away afterwards."""
+        home = self.copies.folder / "worktrees" / f"{self._lease.ticket.agent}-trial"
+        async with files.locked(home.with_suffix(".lock")):
+            await asyncio.to_thread(remove_folder, home)  # a crash may have left one
+            try:
+                await create_worktree(worktree := self._worktree_at(home), self.copies, tree, None)
+                yield worktree.root
+            finally:
+                await asyncio.to_thread(remove_folder, home)
+
+    def _worktree_at(self, home: Path) -> KeptFolder:
+        terms, include = self.copies.terms, self._settings.include
+        return KeptFolder(home, self._store, lambda root: list_files(root, include, terms.walls(readable=[root])).names)
+
+    async def read_only_copy(self, tree: str) -> Path:
+        return await self._held.enter_async_context(self.copies.read_only(tree, self._settings.setup))
+
+    async def save(self, folder: KeptFolder) -> None:
+        ticket, name = self._lease.ticket, self.name_of(folder)
+        owner = (folder is self.worktree and self.workspace.owner) or ticket.agent
+        with explained(f"save the {name}"):
+            await folder.save(self._settings.max_bytes, lambda kept: self._supervisor.keep(ticket, owner, name, kept))
+
+    def name_of(self, folder: KeptFolder) -> str:
+        return "worktree" if folder is self.worktree else "scratch"
+
+    async def snapshot(self) -> saving.Saved:
+        """The agent's directory as it stands, in the store."""
+        own = self._lease.profile.workspace
+        directory = await self.open()
+        if self.worktree:
+            await self.save(self.worktree)
+            state = self.worktree.state
+            assert state is not None
+            return saving.Saved(state.tree, own.lacks)
+        if own.tree:
+            return saving.Saved(own.tree, own.lacks)
+        with explained("copy the directory"):
+            return await saving.snapshot(
+                self._store,
+                directory,
+                self.copies.folder / "scans",
+                self._settings.include,
+                self._settings.max_bytes,
+                self._supervisor.after_gc,
+                self.copies.terms.walls(),
+            )
+
+    async def close(self) -> None:
+        await self._held.aclose()
+
+
+@contextlib.contextmanager
+def explained(attempt: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorkspaceError(f"cannot {attempt}: {error}") from None

@@ -1,0 +1,93 @@
+"""What the sandbox lets in: the folders that programs need, and the variables that hold no secret."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+
+import shoal
+
+MAX_LINKS = 40
+
+_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /nix/store /sys/devices/system/cpu"
+_ETC = (
+    "alternatives ca-certificates ca-certificates.conf fonts gai.conf group host.conf hosts java* ld.so.* localtime "
+    "locale.alias magic maven/logging maven/m2.conf mime.types nsswitch.conf os-release passwd perl php pki/ca-trust "
+    "pki/tls/cert.pem pki/tls/certs protocols python3* R resolv.conf services ssl/cert.pem ssl/certs ssl/openssl.cnf "
+    "terminfo texmf timezone"
+)
+_TOOLCHAINS_AT_HOME = (
+    ".asdf .cargo/registry .config/git/ignore .local/share/mise .local/share/pipx .local/share/uv/python "
+    ".local/share/uv/tools .m2/repository .nvm/versions .pyenv .rbenv .rustup .sdkman/candidates go/pkg/mod"
+)
+_BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_CREDENTIALS_AT_HOME = (
+    ".aws .azure .cargo/credentials.toml .config/gcloud .config/gh .docker .git-credentials .gnupg .kube "
+    ".local/share/keyrings .netrc .npmrc .password-store .pgpass .pypirc .shoal .ssh"
+)
+_VARIABLES = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LANGUAGE|LC_\w+|TZ|TERM|NO_COLOR|CI|CC|CXX|(C|CXX|CPP|LD)FLAGS|MAKEFLAGS"
+    r"|LD_LIBRARY_PATH|PKG_CONFIG_PATH|PYTHON\w+|PYTEST_ADDOPTS|VIRTUAL_ENV|CONDA_PREFIX|PYENV_\w+|(UV|PIP)_\w+"
+    r"|(CARGO|RUSTUP|JAVA)_HOME|RUSTUP_TOOLCHAIN|RUSTFLAGS|GO(ROOT|PATH|FLAGS|PROXY|TOOLCHAIN)|NODE_(ENV|PATH|OPTIONS)"
+    r"|NVM_DIR|OMP_NUM_THREADS|SSL_CERT_(FILE|DIR)|(?i:(https?|all|no)_proxy)"
+)
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH")
+_LOGIN_IN_URL = re.compile(r"://[^/\s]+@")
+
+
+def variables(environment: Mapping[str, str], also: Collection[str]) -> dict[str, str]:
+    def is_harmless(name: str, value: str) -> bool:
+        return bool(_VARIABLES.fullmatch(name)) and not _SECRET_NAME.search(name) and not _LOGIN_IN_URL.search(value)
+
+    return {name: value for name, value in environment.items() if name in also or is_harmless(name, value)}
+
+
+def programs(environment: Mapping[str, str]) -> Iterator[str]:
+    """The system's programs, the user's toolchains and our own Python. Some of these paths may not exist."""
+    yield from _SYSTEM.split()
+    yield from (str(found) for pattern in _ETC.split() for found in Path("/etc").glob(pattern))
+    yield from at_home(environment, _TOOLCHAINS_AT_HOME)
+    yield from (sys.executable, *own_code(), *(entry for entry in sys.path if entry.endswith("-packages")))
+    yield from filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    for entry in (f"{sys.prefix}/bin", f"{sys.base_prefix}/bin", *environment.get("PATH", "").split(os.pathsep)):
+        yield entry
+        if Path(entry).name == "bin":  # not all of the folder above, where tools keep their logins too
+            yield from (str(Path(entry).with_name(name)) for name in _BESIDE_BIN)
+
+
+def own_code() -> list[str]:
+    """In a checkout, the package is a folder of links."""
+    package = Path(shoal.__file__).parent
+    return [str(package), *(str(entry) for entry in package.iterdir() if entry.is_symlink())]
+
+
+def at_home(environment: Mapping[str, str], names: str = _CREDENTIALS_AT_HOME) -> list[str]:
+    return [f"{home}/{name}" for home in homes(environment) for name in names.split()]
+
+
+def homes(environment: Mapping[str, str]) -> set[str]:
+    """The user's, and that of whoever runs this node."""
+    return {os.path.realpath(home) for home in (environment.get("HOME"), os.path.expanduser("~")) if home}
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+
+
+def follow(path: str) -> tuple[str, dict[str, str]] | None:
+    """The real path, and each link on the way to it with its target. None if nothing is there."""
+    if not os.path.isabs(path) or not os.path.exists(path):
+        return None
+    real, links, parts = "/", {}, path.split("/")
+    followed = 0
+    while parts and followed <= MAX_LINKS:
+        step = os.path.normpath(os.path.join(real, parts.pop(0)))
+        if os.path.islink(step):
+            links[step] = target = os.readlink(step)
+            real, parts, followed = "/" if target.startswith("/") else real, target.split("/") + parts, followed + 1
+        else:
+            real = step
+    return None if parts else (real, links)

@@ -1,0 +1,45 @@
+"""What the files that match some patterns hold, so that a change to any of them can be told."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.kernel import beneath
+from shoal.runtime.kernel.journal import CACHES
+from shoal.runtime.text import clean
+from shoal.runtime.workspace.listing import walk
+
+
+def fingerprint(root: Path, patterns: Sequence[str]) -> dict[str, str]:
+    """Patterns are as in .gitignore. Ignored files count, since an agent can edit what is ignored."""
+    import pathspec  # seldom needed
+
+    try:
+        wanted = pathspec.GitIgnoreSpec.from_lines(
+            pattern.removeprefix(".") if pattern.startswith("./") else pattern for pattern in patterns
+        )
+    except ValueError as error:
+        raise WorkspaceError(f"{error}; write protected paths as in .gitignore") from None
+    named = {part for pattern in patterns for part in pattern.split("/")}
+    digests = {}
+    for name in wanted.match_files(walk(root, CACHES - named).names if patterns else ()):
+        with contextlib.suppress(FileNotFoundError):
+            digests[clean(str(name))] = _digest(root, str(name))
+    return digests
+
+
+def _digest(root: Path, name: str) -> str:
+    folder, _, file_name = name.rpartition("/")
+    try:
+        with beneath.folder(root, folder) as parent:
+            with contextlib.suppress(OSError):
+                return hashlib.sha256(b"link to " + os.readlink(os.fsencode(file_name), dir_fd=parent)).hexdigest()
+            with beneath.open_file(parent, file_name) as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    except (PermissionError, NotADirectoryError):
+        return "unreadable"
