@@ -1,11 +1,21 @@
-"""A sub-agent template."""
+"""Sub-agent templates: their options, and those that come with Shoal."""
 
 from __future__ import annotations
 
+import functools
+import json
+from importlib import resources
 from typing import Any
 
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
 from shoal.runtime.contracts import WorkspaceMode
+from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
+from shoal.runtime.harness.entries import Entry
+from shoal.runtime.text import one_line
+
+MAX_SCHEMA_CHARACTERS = 20_000
 
 
 class Template(Frozen):
@@ -16,3 +26,59 @@ class Template(Frozen):
     workspace: WorkspaceMode | None = None
     max_tokens: int | None = None
     max_cost: float | None = None
+
+    @classmethod
+    def of(cls, entry: Entry) -> Template:
+        return cls(prompt=entry.content, json_schema=entry.options.get("schema"), **entry.options)
+
+
+class _Options(Frozen):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    model: str | None = Field(None, max_length=200)
+    effort: str | None = Field(None, max_length=40)
+    result: dict[str, Any] | None = Field(None, alias="schema")
+    workspace: WorkspaceMode | None = None
+    max_tokens: PositiveInt | None = None
+    max_cost: PositiveFloat | None = None
+
+
+OPTIONS = ("model", "effort", "schema", "workspace", "max_tokens", "max_cost")
+
+
+def checked_options(given: dict[str, Any]) -> dict[str, Any]:
+    try:
+        options = _Options.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = problem["loc"][0]
+        if problem["type"] == "extra_forbidden":
+            raise UsageError(f"a template has no option {name!r:.60}; the options are {', '.join(OPTIONS)}") from None
+        raise UsageError(f"a template's {name}={problem['input']!r:.60} will not do: {problem['msg']}") from None
+    if options.result is not None:
+        _check_schema(options.result)
+    return options.model_dump(by_alias=True, exclude_none=True)
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    import jsonschema  # slow to import
+
+    if len(json.dumps(schema)) > MAX_SCHEMA_CHARACTERS:
+        raise UsageError(f"a template's schema can have {MAX_SCHEMA_CHARACTERS:,} characters; simplify it")
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise UsageError(f"the template's schema is not valid JSON Schema: {one_line(error.message)}") from None
+
+
+@functools.cache
+def shipped() -> dict[str, Entry]:
+    from shoal.runtime.harness import front_matter  # YAML is slow to import
+
+    folder, found = resources.files(__package__) / "shipped", {}
+    for file in sorted(folder.iterdir() if folder.is_dir() else (), key=lambda file: file.name):
+        if file.name.endswith(".md"):
+            fields, prompt = front_matter.parse(file.read_bytes(), file.name)
+            name, options = file.name.removesuffix(".md"), {key: fields[key] for key in OPTIONS if key in fields}
+            found[name] = Entry(id=name, kind="subagent", title=name, content=prompt, options=options, author="shoal")
+    return found

@@ -1,0 +1,190 @@
+"""The rules of editing one scope. Each function gives the event to append, or raises and changes nothing."""
+
+from __future__ import annotations
+
+import itertools
+
+from shoal.runtime.errors import StaleEdit, UsageError
+from shoal.runtime.harness import search
+from shoal.runtime.harness.entries import BODY, ENTRY_ID, Cause, Edit, Entry, short_id, spell
+from shoal.runtime.harness.records import Changed, ScopeState
+from shoal.runtime.harness.template import checked_options
+from shoal.runtime.text import clean
+
+MAX_ENTRIES = 20_000
+MAX_PROPOSALS = 200
+MAX_TITLE = 200
+MAX_CONTENT = {"rule": 1000, "prompt_note": 1000, "memory": 8000, "skill": 2000, "subagent": 20_000}
+MAX_ALL_RULES = 4000
+ALTERING = ("created", "updated", "deleted")
+_PREFIXES = {"rule": "r", "prompt_note": "n", "memory": "m", "skill": "s", "subagent": "t"}
+
+
+def plan(state: ScopeState, id: str, edit: Edit, cause: Cause) -> Changed | None:
+    """None if it would change nothing. An update's or a deletion's target must be an id by now."""
+    if edit.action == "create":
+        return _create(state, id, edit, cause)
+    before = state.entries.get(edit.target or "")
+    if before is None:
+        raise StaleEdit(f"{edit.target} has been deleted; create it again if it is still wanted")
+    _check_allowed(before.kind, cause)
+    after = None if edit.action == "delete" else _written(before, edit, cause, before.version + 1)
+    if after and after.body == before.body:
+        return None
+    if edit.version not in (None, before.version):
+        raise StaleEdit(
+            f"{before.id} is at version {before.version}, by {before.author}, and this edit is to version "
+            f"{edit.version}; read it again, then redo the edit"
+        )
+    return _replacing(state, id, before, after, cause)
+
+
+def plan_all(state: ScopeState, ids: list[str], edits: list[Edit], cause: Cause) -> list[Changed]:
+    """Each sees the effect of those before it."""
+    trial, changes = ScopeState(dict(state.entries), dict(state.deleted)), []
+    for id, edit in zip(ids, edits, strict=True):
+        try:
+            change = plan(trial, id, edit, cause)
+        except UsageError as error:
+            raise type(error)(f"{edit.origin}: {error}" if edit.origin else str(error)) from None
+        if change:
+            trial.apply(change)
+            changes.append(change)
+    return changes
+
+
+def _create(state: ScopeState, id: str, edit: Edit, cause: Cause) -> Changed:
+    if edit.kind is None:
+        raise UsageError(f"a new entry needs a kind: {', '.join(MAX_CONTENT)}")
+    _check_allowed(edit.kind, cause)
+    drawn = (short_id(_PREFIXES[edit.kind], id, n) for n in itertools.count())
+    new = edit.target or next(new for new in drawn if new not in state.entries and new not in state.deleted)
+    if not ENTRY_ID.fullmatch(new) or new in state.entries:
+        raise UsageError(f"{new!r:.60} cannot be the id of a new entry; leave the id out")
+    version = max(edit.version or 1, state.deleted.get(new, 0) + 1)
+    after = _written(Entry(id=new, kind=edit.kind, title="", content=""), edit, cause, version)
+    if twin := twin_of(state, after, loosely=cause.is_refinement):
+        return Changed(id=id, deed="seconded", entry=twin.id, cause=cause, before=twin)
+    return _replacing(state, id, None, after, cause)
+
+
+def twin_of(state: ScopeState, new: Entry, loosely: bool) -> Entry | None:
+    """An entry that says what this one says. Only a refinement's wording is free enough to be compared loosely."""
+    for entry in state.titled(new.title):
+        if _essence(entry) == _essence(new):
+            return entry
+    if loosely and new.kind in ("memory", "prompt_note"):
+        return next((entry for entry in state.entries.values() if search.same_lesson(entry, new)), None)
+    return None
+
+
+def _essence(entry: Entry) -> object:
+    return entry.kind, entry.content.split(), entry.module, entry.bundle, entry.options
+
+
+def _check_allowed(kind: str, cause: Cause) -> None:
+    if kind == "rule" and cause.agent:
+        raise UsageError("only the user can pin, change or remove a rule")
+
+
+def _written(base: Entry, edit: Edit, cause: Cause, version: int) -> Entry:
+    if (edit.module or edit.bundle) and base.kind != "skill":
+        raise UsageError(f"a {spell(base.kind)} has no source; only a skill has")
+    if edit.options and base.kind != "subagent":
+        raise UsageError(f"a {spell(base.kind)} has no option {next(iter(edit.options))!r:.60}; only a template has")
+    options = {name: value for name, value in (base.options | (edit.options or {})).items() if value is not None}
+    entry = Entry(
+        id=base.id,
+        kind=base.kind,
+        version=version,
+        title=base.title if edit.title is None else " ".join(clean(edit.title).split()),
+        content=base.content if edit.content is None else clean(edit.content).replace("\r\n", "\n").strip(),
+        module=edit.module or base.module,
+        bundle=edit.bundle or base.bundle,
+        options=checked_options(options) if edit.options else options,
+        author=cause.author,
+        agent=None if cause.approved else cause.agent,
+        trigger=cause.trigger,
+    )
+    for name, text, most in (("title", entry.title, MAX_TITLE), ("content", entry.content, MAX_CONTENT[entry.kind])):
+        if not 0 < len(text) <= most:
+            raise UsageError(f"a {spell(entry.kind)}'s {name} must have 1 to {most:,} characters, not {len(text):,}")
+    if entry.kind == "skill" and not (entry.module and entry.bundle):
+        raise UsageError("a skill needs a Python module; without one, make it a memory or a prompt note")
+    return entry
+
+
+def _replacing(state: ScopeState, id: str, before: Entry | None, after: Entry | None, cause: Cause) -> Changed:
+    if after is None:
+        assert before is not None
+        return Changed(id=id, deed="deleted", entry=before.id, cause=cause, before=before)
+    if before is None and len(state.entries) >= MAX_ENTRIES:
+        raise UsageError(f"this scope is full, with {MAX_ENTRIES:,} entries; see `shoal harness prune`")
+    if after.kind == "rule" and sum(len(r.content) for r in (state.rules | {after.id: after}).values()) > MAX_ALL_RULES:
+        raise UsageError(f"a scope's rules can have {MAX_ALL_RULES:,} characters in all; shorten or remove one")
+    rivals = state.titled(after.title) if after.kind == "subagent" else state.entries.values() if after.module else ()
+    for rival in rivals:
+        if rival.id != after.id and (rival.kind, rival.module) == (after.kind, after.module):
+            raise UsageError(f"{rival.id} already has the name {after.module or after.title!r}; update that one")
+    return Changed(
+        id=id, deed="updated" if before else "created", entry=after.id, cause=cause, before=before, after=after
+    )
+
+
+def as_proposal(state: ScopeState, change: Changed, edit: Edit) -> Changed:
+    """The same edit, left for the user to approve. If one like it is waiting already, that one."""
+    pinned = edit.model_copy(update={"version": change.before.version}) if change.before else edit
+    for waiting in state.proposals.values():
+        if waiting.edit == pinned:
+            return waiting
+    if len(state.proposals) >= MAX_PROPOSALS:
+        raise UsageError(f"{MAX_PROPOSALS} proposals already wait for the user; use scope='swarm'")
+    return change.model_copy(update={"deed": "proposed", "edit": pinned})
+
+
+def approve(state: ScopeState, id: str, proposal: Changed) -> Changed:
+    assert proposal.edit is not None
+    edit = proposal.edit if proposal.before else proposal.edit.model_copy(update={"target": proposal.entry})
+    cause = proposal.cause.model_copy(update={"approved": True})
+    change = plan(state, id, edit, cause)
+    change = change or Changed(id=id, deed="seconded", entry=proposal.entry, cause=cause, before=proposal.before)
+    return change.model_copy(update={"answers": proposal.id})
+
+
+def vouch(state: ScopeState, id: str, entry: Entry) -> Changed:
+    """The user's word, in place of the check against the rules."""
+    after = entry.model_copy(update={"agent": None, "objection": None, "passed": (), "version": entry.version + 1})
+    return _replacing(state, id, entry, after, Cause(approved=True, reason="approved"))
+
+
+def roll_back(state: ScopeState, id: str, change: Changed, force: bool) -> Changed:
+    """Put back the fields that a change set. Later edits to its other fields are kept."""
+    if change.deed not in ALTERING:
+        raise UsageError(f"{change.id} ({change.deed}) altered no entry, so there is nothing to roll back")
+    before, after, now = change.before, change.after, state.entries.get(change.entry)
+    touched = [name for name in BODY if not (before and after) or before.body[name] != after.body[name]]
+
+    def is_as(other: Entry | None) -> bool:
+        return all(now.body[name] == other.body[name] for name in touched) if now and other else now is other
+
+    if touched and is_as(before):
+        raise UsageError(f"{change.entry} is already as it was before {change.id}")
+    if not is_as(after) and not force:
+        offset = state.changes[change.id].offset
+        later = [
+            other
+            for other, filed in state.changes.items()
+            if filed.entry == change.entry and filed.offset > offset and filed.deed in ALTERING
+        ]
+        raise StaleEdit(
+            f"{change.id} conflicts with later edits to {change.entry}: {', '.join(later[-10:])}; "
+            "roll those back first, newest first, or overwrite them with --force"
+        )
+    if before:
+        kept = {name: value for name, value in (now or before).body.items() if name not in touched}
+        version = (now.version if now else state.deleted[change.entry]) + 1
+        restored = before.model_copy(update=kept | {"version": version, "trigger": "rollback"})
+        if now and restored.body != before.body:  # nobody has checked this mixture
+            restored = restored.model_copy(update={"agent": before.agent or now.agent, "passed": (), "objection": None})
+    undone = _replacing(state, id, now, restored if before else None, Cause(trigger="rollback"))
+    return undone.model_copy(update={"answers": change.id})

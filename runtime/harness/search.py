@@ -1,0 +1,66 @@
+"""Comparing entries by their words: with a query, and with each other."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from shoal.runtime.harness.entries import Entry
+
+QUERY_CHARACTERS = 4000
+TITLE_WEIGHT = 2.0
+USUAL_WORDS = 20
+ALIKE = 0.6
+"""The share of their words that two wordings of one lesson have in common."""
+
+_WORD = re.compile(r"[^\W_]+")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_NAME = re.compile(r"[^\W_]+(?:[_./]+[^\W_]+)+|\b[^\W\d_]+\d\w*|--\w[\w-]*")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2,}")
+_ENDING = re.compile(r"(?<=\w{3})(?:i?(?:ing|ed|es)|(?<!s)s|[ey])$")
+_FILLER = frozenset(re.findall(r"\w+", "a an and are as at be by for from in is it of on or that the this to with"))
+_NEGATION = re.compile(r"\b(?:no|not|never|cannot|avoid|without)\b|n['\u2019]t\b", re.IGNORECASE)
+
+
+@functools.lru_cache(maxsize=2**16)
+def words(text: str) -> frozenset[str]:
+    """Stems, whole names such as test_upload.py, and pairs of characters in scripts that have no spaces."""
+    plain = set(_WORD.findall(f"{text} {_CAMEL.sub(' ', text)}".casefold())) - _FILLER
+    pairs = (run[n : n + 2] for run in _UNSPACED.findall(text) for n in range(len(run) - 1))
+    return frozenset((*(_ENDING.sub("", word) for word in plain), *_NAME.findall(text.casefold()), *pairs))
+
+
+def ranked(entries: Iterable[Entry], query: str) -> list[Entry]:
+    """Those that share a word with the query, best first. Rare words count most, as in BM25."""
+    wanted = words.__wrapped__(query[:QUERY_CHARACTERS])
+    hits, total = [], 0
+    for entry in entries:
+        total += 1
+        in_title, content = wanted & words(entry.title), words(entry.content)
+        if shared := in_title | (wanted & content) | (wanted & words(entry.module or "")):
+            hits.append((entry, in_title, shared, len(content)))
+    rarity = {word: math.log(1 + total / n) for word, n in Counter(w for hit in hits for w in hit[2]).items()}
+
+    def score(hit: tuple[Entry, frozenset[str], frozenset[str], int]) -> float:
+        _, in_title, shared, size = hit
+        dilution = 0.75 + 0.25 * math.sqrt(max(size, 1) / USUAL_WORDS)
+        return math.fsum(rarity[word] * (TITLE_WEIGHT if word in in_title else 1 / dilution) for word in shared)
+
+    return [hit[0] for hit in sorted(hits, key=score, reverse=True)]
+
+
+def folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def same_lesson(one: Entry, other: Entry) -> bool:
+    """Mostly the same words, about the same files and names, and not one the denial of the other."""
+    ours, theirs = ({word for word in words(e.title) | words(e.content) if not word.isdecimal()} for e in (one, other))
+    if one.kind != other.kind or len(ours & theirs) < ALIKE * len(ours | theirs) or not ours:
+        return False
+    first, second = (f"{entry.title} {entry.content}".casefold() for entry in (one, other))
+    same_names = set(_NAME.findall(first)) == set(_NAME.findall(second))
+    return same_names and bool(_NEGATION.search(first)) == bool(_NEGATION.search(second))
