@@ -91,7 +91,8 @@ _RUST = Grammar(
     (enum_item name: (_) @name) @enum
     (trait_item name: (_) @name) @trait
     (type_item name: (_) @name) @type
-    (impl_item type: [(generic_type type: (_) @name) (_) @name]) @impl
+    (impl_item type: (generic_type type: (_) @name)) @impl
+    (impl_item type: (_) @name) @impl
     (mod_item name: (_) @name body: (_)) @module
     (macro_definition name: (_) @name) @macro
     """,

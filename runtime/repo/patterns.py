@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from shoal.runtime.errors import UsageError
 from shoal.runtime.repo.libraries import past_the_project
@@ -13,7 +13,17 @@ with past_the_project():
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 MAX_ALTERNATIVES = 256
+_LITERAL = "\0"
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
+
+def literal(path: str) -> str:
+    """The glob for exactly this file or folder, whatever its name has in it."""
+    return _LITERAL + ("" if path == "." else path)
+
+
+def folders_of(path: str) -> list[str]:
+    return [path[: slash.end()] for slash in re.finditer("/", path)]
 
 
 class Globs:
@@ -21,20 +31,26 @@ class Globs:
 
     def __init__(self, globs: str | Iterable[str]) -> None:
         self.globs = (globs,) if isinstance(globs, str) else tuple(map(str, globs))
-        self._exact = {glob.removeprefix("./") for glob in self.globs}  # such as `pages/[id].tsx`
+        written = [glob for glob in self.globs if not glob.startswith(_LITERAL)]
+        self._places = {glob.removeprefix(_LITERAL) for glob in self.globs if glob.startswith(_LITERAL)}
+        self._places |= {glob.removeprefix("./") for glob in written if "[" in glob}  # such as `pages/[id].tsx`
         try:
-            self._patterns = [GitIgnoreSpecPattern(_anchored(one)) for glob in self.globs for one in _expand(glob)]
+            self._patterns = [GitIgnoreSpecPattern(_anchored(one)) for glob in written for one in _expand(glob)]
         except (ValueError, re.error) as error:
             raise UsageError(f"{error}; write a glob as in .gitignore, such as *.py or src/api") from None
-        self._by_default = bool(self.globs) and all(glob.startswith("!") for glob in self.globs)
+        self._by_default = "" in self._places or (bool(self.globs) and all(glob[:1] == "!" for glob in self.globs))
 
     def match(self, path: str) -> bool:
-        if path in self._exact:
-            return True
         for pattern in reversed(self._patterns):
             if pattern.include is not None and pattern.match_file(path):
                 return pattern.include
+        if self._places and not self._places.isdisjoint(folder[:-1] for folder in folders_of(f"{path}/")):
+            return True
         return self._by_default
+
+    def unmatched(self, paths: Collection[str]) -> list[str]:
+        named = [(glob.removeprefix(_LITERAL), glob) for glob in self.globs if not glob.startswith("!")]
+        return [name for name, glob in named if name and name not in paths and not any(map(Globs(glob).match, paths))]
 
 
 def _anchored(glob: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from shoal.runtime.repo.records import Hunk
 
 BYTES_PER_TOKEN = 3
-"""Low for code, so that a shard fits whichever tokenizer counts it."""
+"""Usual for numbered code under a tokenizer with a small vocabulary. Tables of digits take more tokens."""
 MAX_READ_CHARACTERS = 16_000
 MAX_READ_LINE_CHARACTERS = 2000
 LEGEND = "N+ is a new or changed line; a line after - was removed"

@@ -16,7 +16,7 @@ from shoal.runtime.repo import index, rendering, syntax
 from shoal.runtime.repo.changes import Changes, changes_since, starting_commit
 from shoal.runtime.repo.folder import FileChanged, Folder, NotText, shown, split_lines
 from shoal.runtime.repo.languages import language_of
-from shoal.runtime.repo.patterns import Globs
+from shoal.runtime.repo.patterns import Globs, folders_of, literal
 from shoal.runtime.repo.records import File, Hit, Hits, Import, Outline
 from shoal.runtime.repo.resolving import Resolver
 from shoal.runtime.repo.searching import Search
@@ -26,6 +26,7 @@ from shoal.runtime.repo.touched import Touched, Trail
 from shoal.runtime.text import counted
 
 AnyPath = str | os.PathLike[str] | File
+SomePaths = AnyPath | Iterable[AnyPath]
 _READABLE_ON_REQUEST = ("generated", "vendored", "too large")
 
 
@@ -38,6 +39,10 @@ class _View:
     changes: Changes
     files: list[File]
     set_aside: dict[str, str]
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return {folder[:-1] for path in self.index.files for folder in folders_of(path)} | {"."}
 
     @cached_property
     def resolver(self) -> Resolver:
@@ -118,20 +123,22 @@ class Repo:
         name, lines = self._name(path), split_lines(self.text(path))
         if not lines:
             return f"[{name} is empty]"
+        if min(start, end or 0) < 0:
+            raise UsageError(f"lines count from 1; {name} ends at line {len(lines)}")
         start, last = max(start, 1), len(lines) if end is None else min(end, len(lines))
         if start > last:
             raise UsageError(f"{name} has {counted(len(lines), 'line')}, and none from {start} to {end or 'its end'}")
         taken = rendering.excerpt(lines, start, last)
         reached = start + len(taken) - 1
-        self._trail.note_read(name, start, reached)
+        whole = [number for number, line in enumerate(taken, start) if line == lines[number - 1]]
+        self._trail.note_read(name, whole)
         more = f"[cut at line {reached} of {len(lines)}; go on with start={reached + 1}]" * (reached < last)
         return (rendering.numbered(taken, start) + more).removesuffix("\n")
 
-    def search(
-        self, regex: str | re.Pattern[str], glob: str | Iterable[str] | None = None, limit: int | None = 100
-    ) -> Hits:
-        search, globs, hits = Search(regex), None if glob is None else Globs(glob), Hits()
-        paths = [path for path in self._current().index.files if globs is None or globs.match(path)]
+    def search(self, regex: str | re.Pattern[str], glob: SomePaths | None = None, limit: int | None = 100) -> Hits:
+        search, known, hits = Search(regex), self._current().index.files, Hits()
+        globs = None if glob is None else Globs(self._globs(glob))
+        paths = [path for path in known if globs is None or globs.match(path)]
         if globs and not paths:
             raise UsageError(f"no file matches {glob!r}; write a glob as in .gitignore, such as *.py or src/api")
         for path in paths:
@@ -159,7 +166,7 @@ class Repo:
         self._trail.parsed.add(name)
         return imports
 
-    def shards(self, max_tokens: int, paths: AnyPath | Iterable[AnyPath] | None = None) -> list[Shard]:
+    def shards(self, max_tokens: int, paths: SomePaths | None = None) -> list[Shard]:
         view = self._current()
         files = view.files if paths is None else self._chosen(view, paths)
         return make_shards(self._folder, files, view.changes.hunks, max_tokens)
@@ -197,8 +204,7 @@ class Repo:
         view = self._view
         if file := view.index.files.get(name):
             return self._folder.checked_text(name, file.digest)
-        folders = [name[: slash.end()] for slash in re.finditer("/", f"{name}/")]
-        reason = next((view.set_aside[key] for key in (name, *folders) if key in view.set_aside), None)
+        reason = next((view.set_aside[key] for key in (name, *folders_of(f"{name}/")) if key in view.set_aside), None)
         if reason is None:
             raise _Unknown(_unknown(name, view))
         folder = os.path.dirname(self.root / name)
@@ -209,15 +215,20 @@ class Repo:
         except NotText as error:
             raise UsageError(f"{name} cannot be read as text ({error})") from None
 
-    def _chosen(self, view: _View, paths: AnyPath | Iterable[AnyPath]) -> list[File]:
-        given = [paths] if isinstance(paths, str | os.PathLike | File) else list(paths)
-        names = [self._name(path) for path in given]
-        exact = {name: view.index.files[name] for name in names if name in view.index.files}
-        globs = Globs(name for name in names if name not in exact)
-        for glob in globs.globs:
-            if not glob.startswith("!") and not any(map(Globs(glob).match, view.index.files)):
-                raise UsageError(_unknown(glob, view))
-        return list((exact | {file.path: file for file in view.files if globs.match(file.path)}).values())
+    def _globs(self, paths: SomePaths) -> list[str]:
+        """Anchors those that are paths, so that `main.py` does not also stand for `docs/main.py`."""
+        globs = []
+        for path in [paths] if isinstance(paths, str | os.PathLike | File) else paths:
+            name = self._name(path)
+            is_path = name in self._view.index.files or not isinstance(path, str) or os.path.isabs(path)
+            globs.append(literal(name) if is_path or name in self._view.folders else str(path))
+        return globs
+
+    def _chosen(self, view: _View, paths: SomePaths) -> list[File]:
+        globs = Globs(self._globs(paths))
+        for glob in globs.unmatched(view.index.files):
+            raise UsageError(_unknown(glob, view))
+        return [file for file in view.files if globs.match(file.path)]
 
 
 class _Unknown(UsageError):

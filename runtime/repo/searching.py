@@ -9,6 +9,7 @@ from re import _parser  # type: ignore[attr-defined]
 from shoal.runtime.errors import UsageError
 
 MAX_HIT_CHARACTERS = 240
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 
 
 class Search:
@@ -19,14 +20,19 @@ class Search:
         except (re.error, TypeError) as error:
             raise UsageError(f"{source!r} is not a regular expression ({error}); re.escape() plain text") from None
         self._folded = bool(self._pattern.flags & re.IGNORECASE)
+        self._spans_lines = bool(self._pattern.flags & re.DOTALL or {"\\n", "\n"} & set(_TOKEN.findall(source)))
         word = _required_text(self._pattern)
         self._word = (word.lower() if word.isascii() else "") if self._folded else word
 
     def lines(self, text: str) -> Iterator[tuple[int, str]]:
-        """Each line in which a match lies, once. As in grep, no match reaches across lines."""
+        """Each line in which a match begins, once. It reaches across lines only if it names `\\n`, or has `(?s)`."""
         haystack, word = text, self._word
         if self._folded:  # lowering other text could move its offsets
             haystack, word = (text.lower(), word) if text.isascii() else (text, "")
+        if self._spans_lines:
+            if word not in haystack:
+                return
+            word = ""
         position, number, counted_to = 0, 1, 0
         while position < len(text):
             # Looking for plain text is many times quicker than any pattern that does not begin with it.
@@ -39,7 +45,7 @@ class Search:
                 return
             end = text.find("\n", candidate)
             end = len(text) if end < 0 else end
-            if found := self._pattern.search(text, start, end):
+            if found := self._pattern.search(text, start, len(text) if self._spans_lines else end):
                 number += text.count("\n", counted_to, start)
                 counted_to = start
                 yield number, _around(text, start, end, found.start())

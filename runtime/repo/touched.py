@@ -11,7 +11,7 @@ from shoal.runtime.repo.patterns import Globs
 
 class Touched(NamedTuple):
     read: dict[str, list[tuple[int, int]]]
-    """By path, the ranges of lines that `read` returned, merged and in order."""
+    """By path, the ranges of lines that `read` returned whole, merged and in order."""
     searched: list[str]
     """The other files that a search went through, or that were outlined."""
 
@@ -25,14 +25,15 @@ class Trail:
     """By globs, the last path that a search reached."""
     parsed: set[str] = field(default_factory=set)
 
-    def note_read(self, path: str, start: int, end: int) -> None:
+    def note_read(self, path: str, lines: list[int]) -> None:
         merged: list[tuple[int, int]] = []
-        for first, last in sorted([*self.ranges.get(path, []), (start, end)]):
+        for first, last in sorted([*self.ranges.get(path, []), *zip(lines, lines, strict=True)]):
             if merged and first <= merged[-1][1] + 1:
                 merged[-1] = (merged[-1][0], max(merged[-1][1], last))
             else:
                 merged.append((first, last))
-        self.ranges[path] = merged
+        if merged:
+            self.ranges[path] = merged
 
     def note_search(self, globs: tuple[str, ...] | None, reached: str) -> None:
         self.searches[globs] = max(self.searches.get(globs, ""), reached)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from shoal.runtime.repo.patterns import Globs, Rules
 from shoal.runtime.repo.screening import VENDORED_FOLDERS
 from shoal.runtime.workspace.listing import MAX_FILES, USUALLY_IGNORED, list_files
 
+_SUBMODULE_PATH = re.compile(r'\s*path\s*=\s*"?(.*?)"?\s*')
 _VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 
 
@@ -50,6 +52,7 @@ class _Walk:
         self._folder = folder
         self._include = include
         self._found = Found()
+        self._submodules: set[str] = set()
         # Git also knows what is tracked in spite of the rules, and the user's own rules.
         self._ignored = set(map(shown, list_files(folder.root).ignored)) if shutil.which("git") else None
 
@@ -73,6 +76,8 @@ class _Walk:
                 raise WorkspaceError(f"{self._folder.root} cannot be listed: {error.strerror}") from None
             self._found.set_aside[place.prefix] = f"unreadable: {error.strerror}"
             return []
+        if not entries and place.prefix in self._submodules:
+            self._found.set_aside[place.prefix] = "submodule: it is not checked out"
         if "pyvenv.cfg" in entries and place.prefix and not place.reason:
             place = place._replace(reason="vendored: a virtual environment")
             if not self._may_want(place.prefix):
@@ -130,6 +135,9 @@ class _Walk:
         prefix = place.prefix
         if self._ignored is None and ".gitignore" in names:
             place = place._replace(ignoring=place.ignoring.extended(prefix, self._lines(f"{prefix}.gitignore")))
+        if ".gitmodules" in names:
+            rows = map(_SUBMODULE_PATH.fullmatch, self._lines(f"{prefix}.gitmodules"))
+            self._submodules.update(f"{prefix}{shown(row[1])}/" for row in rows if row)
         if ".gitattributes" in names:
             lines = self._lines(f"{prefix}.gitattributes")
             place = place._replace(
