@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from shoal.cli.repl.blocks import Block, blocks_of
-from shoal.cluster.client import Json
+from shoal.cli.repl.blocks import Block, blocks_of, with_result
+from shoal.cluster.client import Client, Json
 
 _LANGUAGES = {"code": "python", "output": "text", "result": "json", "mail": "text"}
 
 
-def as_markdown(path: str, events: Iterable[Json]) -> Iterator[str]:
+def as_markdown(client: Client, path: str, events: Iterable[Json]) -> Iterator[str]:
     yield f"# {path}\n"
     speaker = None
-    for block in (block for event in events for block in blocks_of(event)):
+    for block in (block for event in events for block in blocks_of(with_result(client, event))):
         now = {"user": "User", "prose": "Agent", "mail": "Messages"}.get(block.kind, speaker)
         now = "Agent" if block.kind == "code" and not block.whole else now
         if now != speaker:

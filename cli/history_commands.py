@@ -56,7 +56,7 @@ def export(agent: str, file: Path | None, force: bool) -> None:
     from shoal.cli.exporting import as_markdown
 
     client = open_client()
-    document = "".join(as_markdown(standing(client, agent)["path"], _events(client, agent)))
+    document = "".join(as_markdown(client, standing(client, agent)["path"], _events(client, agent)))
     if file is None:
         return give(document.encode(), is_text=True)
     try:

@@ -7,13 +7,15 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from shoal.cluster.client import Json
+from shoal.cluster.client import Client, Json
+from shoal.runtime.errors import Damaged, StoreUnavailable
 from shoal.runtime.text import counted
 
 Kind = Literal["user", "prose", "code", "output", "diff", "result", "mail", "question", "title", "note", "error"]
 
 PROMPT = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 MAX_FILES_NAMED = 8
+MAX_RESULT_CHARACTERS = 200_000
 _INTRODUCTION = re.compile(r"\[You are [^\n]*\](\n\n|$)")
 
 
@@ -79,6 +81,17 @@ def _mail(event: Json) -> list[Block]:
 def _changed(files: list[str]) -> str:
     more = f" and {len(files) - MAX_FILES_NAMED:,} more" if len(files) > MAX_FILES_NAMED else ""
     return f"changed {', '.join(files[:MAX_FILES_NAMED])}{more}" if files else ""
+
+
+def with_result(client: Client, item: Json) -> Json:
+    """A result of more than a few lines is not in its event, but in a blob."""
+    if item["kind"] != "finished" or item["value"]["kind"] == "bytes" or "blob" not in item["value"]:
+        return item
+    try:
+        text = client.request("GET", "values", blob=item["value"]["blob"]).decode(errors="replace")
+    except (Damaged, StoreUnavailable):
+        return item
+    return item | {"value": item["value"] | ({"inline": text} if len(text) <= MAX_RESULT_CHARACTERS else {})}
 
 
 def _result(value: Json) -> Block:

@@ -15,15 +15,15 @@ from typing import Literal
 from shoal.cli import answering
 from shoal.cli.context import Context
 from shoal.cli.repl import places
-from shoal.cli.repl.blocks import Block
+from shoal.cli.repl.blocks import Block, with_result
 from shoal.cli.repl.follower import EVENTS_SHOWN_AGAIN, Follower
 from shoal.cli.repl.questions import answer_blocks, question_block
 from shoal.cli.repl.transcript import Transcript
-from shoal.cli.session import new_id
+from shoal.cli.session import checked_text, new_id
 from shoal.cli.starting import new_swarm
 from shoal.cluster.client import Client, Json
 from shoal.runtime import settings
-from shoal.runtime.errors import ShoalError, describe
+from shoal.runtime.errors import ShoalError, UnknownAgent, describe
 
 MAX_WAITING_ITEMS = 2000
 FULL_PAUSE_SECONDS = 0.1
@@ -108,9 +108,10 @@ class Conversation:
         message = Unread(text, "nothing" if not self.is_working else "assignment" if follow_up else "step")
 
         def deliver() -> None:
-            body = {"request": new_id(), "text": text, "follow_up": follow_up, "caller": self.client.caller}
+            checked = checked_text(text, "message")
+            body = {"request": new_id(), "text": checked, "follow_up": follow_up, "caller": self.client.caller}
             sent = self.client.request("POST", "agent/messages", body, agent=self.agent) if self.agent else None
-            message.assignment = (sent or self.found(text))["assignment"]
+            message.assignment = (sent or self.found(checked))["assignment"]
 
         self.unread.append(message)
         self.later(deliver, message)
@@ -144,7 +145,7 @@ class Conversation:
             try:
                 call()
             except Exception as error:
-                self._give(None, {"kind": "refused", "text": describe(error), "message": message})
+                self._give(None, {"kind": "refused", "error": error, "message": message})
             finally:
                 self._calls.task_done()
 
@@ -170,7 +171,7 @@ class Conversation:
         yield from self.take()
         query: Json = {"agent": self.agent, "offset": self.transcript.offset}
         for item in self.client.stream("agent/watch", lambda: query) if self.agent else ():
-            yield from self._apply(item)
+            yield from self._apply(with_result(self.client, item))
             query["offset"] = self.transcript.offset
             if item["kind"] == "progress" and self.question:
                 return
@@ -180,9 +181,11 @@ class Conversation:
             case "said":
                 return list(item["blocks"])
             case "refused":
+                if not self._follows:  # the lines that follow may depend on this one
+                    raise item["error"]
                 self.unread = [message for message in self.unread if message is not item["message"]]
                 self.returned += [item["message"].text] if item["message"] and item["message"].text else []
-                return [Block("error", item["text"])]
+                return [Block("error", describe(item["error"]))]
             case "link":
                 self.link = item["text"]
                 return []
@@ -190,7 +193,8 @@ class Conversation:
                 if not self._has_joined:
                     raise item["error"]
                 self.switch(None)
-                return [Block("error", describe(item["error"])), Block("note", "your next message starts a new swarm")]
+                why = "this agent was removed" if isinstance(item["error"], UnknownAgent) else describe(item["error"])
+                return [Block("error", why), Block("note", "your next message starts a new swarm")]
             case "progress":
                 return self._progress(item)
             case "draft":

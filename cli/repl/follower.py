@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
+from shoal.cli.repl.blocks import with_result
 from shoal.cluster.client import Client, Json
 from shoal.runtime.errors import ShoalError, UsageError, describe
 
@@ -39,6 +40,7 @@ class Follower:
             if self.stopped.is_set():
                 return
             self._has_connected = True
+            item = with_result(self._client, item)
             if item["kind"] == "progress":
                 self._query["agent"] = item["agent"]  # its name may change
             elif item["kind"] != "draft":

@@ -56,7 +56,7 @@ class Repl:
 
     def run(self, agent: str | None, name: str | None, context: Context | None) -> int:
         prompt = self._prompt()
-        if isinstance(prompt, Script) and not prompt.lines and not agent:
+        if isinstance(prompt, Script) and prompt.is_empty and not agent:
             raise click.exceptions.NoArgsIsHelpError(click.get_current_context().find_root())
         if self.is_interactive:
             self._greet()
@@ -112,16 +112,16 @@ class Repl:
         except click.exceptions.Exit:
             pass  # it printed its help
         except click.ClickException as error:
-            self._refuse(f"{error.format_message()} See `{name} --help`.")
+            self._refuse(UsageError(f"{error.format_message()} See `{name} --help`."))
         except BrokenPipeError:
             raise
         except Exception as error:
-            self._refuse(describe(error))
+            self._refuse(error)
 
-    def _refuse(self, why: str) -> None:
+    def _refuse(self, error: Exception) -> None:
         if not self.is_interactive:  # as the lines that follow may depend on this one
-            raise UsageError(why)
-        self.page.show(Block("error", why))
+            raise error
+        self.page.show(Block("error", describe(error)))
 
     def _shell(self, command: str) -> None:
         checked_text(command, "command")

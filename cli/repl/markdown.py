@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import html
+
 from markdown_it import MarkdownIt
 from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.padding import Padding
+from rich.segment import Segment
 from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
@@ -13,7 +16,7 @@ from rich.text import Text
 MAX_HIGHLIGHTED_CHARACTERS = 50_000
 THEME = "ansi_dark"  # the terminal's own sixteen colours, which suit its background whatever that is
 
-_PARSER = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"])
+_PARSER = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"]).disable(["reference", "image"])
 
 
 def finished_length(text: str) -> int:
@@ -67,3 +70,15 @@ class Markdown(markdown.Markdown):
         for token in (child for parent in self.parsed for child in parent.children or ()):
             if token.type == "softbreak":
                 token.type = "hardbreak"
+        languages = "".join(token.info for token in self.parsed if token.type == "fence")
+        self._text, self._letters = text, _letters_in(html.unescape(text)) - _letters_in(languages)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """What the layout would lose, such as a table's surplus cells or a list nested too deep, is shown as written."""
+        segments = [part for part in super().__rich_console__(console, options) if isinstance(part, Segment)]
+        is_whole = _letters_in("".join(segment.text for segment in segments)) >= self._letters
+        yield from segments if is_whole else [Text(self._text)]
+
+
+def _letters_in(text: str) -> int:
+    return sum(map(str.isalpha, text))

@@ -66,7 +66,8 @@ class Page:
         if (key := (prose, code, rows, columns())) != self._open[0]:
             blocks = [Block("prose", _end_of(prose, rows)), Block("code", _end_of(code, rows), whole=True)]
             painted = [["", *self._painter.paint(block, columns())] for block in blocks if block.text.strip()]
-            self._open = key, [line for lines in painted for line in lines][-rows:]
+            lines = [line for lines in painted for line in lines]
+            self._open = key, lines if len(lines) <= rows else ["…", *lines[len(lines) - rows + 1 :]]
         return self._open[1]
 
     def glossary(self, rows: Iterable[tuple[str, str]]) -> str:

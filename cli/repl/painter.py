@@ -15,7 +15,7 @@ from rich.theme import Theme
 
 from shoal.cli.repl.blocks import PROMPT, Block
 from shoal.cli.repl.markdown import Markdown, highlighted
-from shoal.cli.terminal import has_colour
+from shoal.cli.terminal import has_colour, is_capable
 from shoal.runtime.text import counted, inert
 
 KEPT_FOLDS = 200
@@ -56,7 +56,12 @@ class Painter:
         self.folds: dict[int, Block] = {}
         """The latest blocks that were not shown in full, by the number that each was given."""
         self._console = Console(
-            file=sys.stdout, color_system="standard" if has_colour() else None, theme=_THEME, markup=False, emoji=False
+            file=sys.stdout,
+            color_system="standard" if is_capable() else None,
+            no_color=not has_colour(),
+            theme=_THEME,
+            markup=False,
+            emoji=False,
         )
 
     def paint(self, block: Block, width: int) -> list[str]:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import io
 import os
 import select
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from shoal.cli.context import QUIET_SECONDS
 from shoal.cli.repl import questions
 from shoal.cli.repl.blocks import Block
 from shoal.cli.repl.conversation import Conversation
 from shoal.cli.repl.page import Page, write
+from shoal.cli.terminal import note
 from shoal.cluster.client import Json
 from shoal.runtime.errors import UsageError
 from shoal.runtime.text import MAX_MESSAGE_CHARACTERS, decode
 
 POLL_SECONDS = 0.1
-MAX_SCRIPT_BYTES = 50 * MAX_MESSAGE_CHARACTERS
+MAX_ENTRY_BYTES = 4 * MAX_MESSAGE_CHARACTERS
 
 Say = Callable[[str, bool, Json | None], str | None]
 
@@ -26,6 +29,7 @@ class Teletype:
 
     def __init__(self, conversation: Conversation, page: Page, say: Say) -> None:
         self._conversation, self._page, self._say = conversation, page, say
+        self._link: str | None = None
         self._typed: set[str] = set()
         self._is_prompting = False
 
@@ -56,6 +60,9 @@ class Teletype:
         conversation = self._conversation
         while True:
             blocks = [block for block in conversation.take() if not self._was_echoed(block)]
+            if conversation.link != self._link and (link := conversation.link):
+                blocks.append(Block("note", link))
+            self._link = conversation.link
             if blocks:
                 write("\n" * self._is_prompting + self._page.render(blocks))
                 self._is_prompting = False
@@ -75,17 +82,35 @@ class Script:
 
     def __init__(self, conversation: Conversation, page: Page, say: Say) -> None:
         self._conversation, self._page, self._say = conversation, page, say
-        data = sys.stdin.buffer.read(MAX_SCRIPT_BYTES + 1) if sys.stdin else b""
-        if len(data) > MAX_SCRIPT_BYTES or (text := decode(data)) is None:
-            raise UsageError("piped input must be lines of text; give data to `shoal run PROMPT` instead")
-        lines = text.replace("\\\n", "\0").split("\n")
-        self.lines = [line.replace("\0", "\n") for line in reversed(lines) if line.strip()]
+        self._lines = _entries()
+        self._next = next(self._lines, None)
+        self.is_empty = self._next is None
 
     def read(self) -> str | None:
         while True:
             for block in self._conversation.catch_up():
                 self._page.show(block)
-            if not self.lines:
+            line, self._next = self._next or next(self._lines, None), None
+            if line is None:
                 return None
-            if command := self._say(self.lines.pop(), False, self._conversation.question):
+            if command := self._say(line, False, self._conversation.question):
                 return command
+
+
+def _entries() -> Iterator[str]:
+    """Each as soon as it has come, since the writer may be waiting for the answer to the last."""
+    if sys.stdin is None:
+        return
+    stream, entry = io.BufferedReader(io.FileIO(0, closefd=False)), ""
+    if not select.select([stream], [], [], QUIET_SECONDS)[0]:
+        note("reading lines from standard input, which is not a terminal")
+    is_wide = b"\0" in stream.peek()  # in UTF-16, a newline is not the byte that readline looks for
+    while data := (stream.read if is_wide else stream.readline)(MAX_ENTRY_BYTES):
+        if (text := decode(data)) is None or len(data) + len(entry) >= MAX_ENTRY_BYTES:
+            raise UsageError("piped input must be lines of text; give data to `shoal run PROMPT` instead")
+        for line in text.removesuffix("\n").split("\n"):
+            entry += f"{line[:-1]}\n" if line.endswith("\\") else line
+            if not line.endswith("\\"):
+                yield from [entry] if entry.strip() else []
+                entry = ""
+    yield from [entry] if entry.strip() else []

@@ -191,4 +191,6 @@ class Screen:
         if self.flash:
             return [("dim", f"  {status.fit(self.flash, width)}")]
         model, used = conversation.client.settings.model, conversation.transcript.context_tokens
+        if conversation.agent and not conversation.progress:
+            return [("dim", "  connecting")]
         return [("", "  "), *status.status_line(conversation.progress, used, model, width)]

@@ -37,6 +37,7 @@ _ROWS = (
     Slash("resume", "[AGENT]", "Return to an agent, or go on after a pause", actions.resume),
     Slash("name", "NAME", "Rename this swarm", Shared("name", creates=True, free_after=0)),
     Slash("model", "[MODEL]", "Show or change the model", actions.model),
+    Slash("models", "[PROVIDER]", "List the models that you can use", Shared("models", takes_agent=False)),
     Slash("effort", "[LEVEL]", "Show or change the reasoning effort", actions.effort, EFFORTS),
     Slash("login", "[PROVIDER]", "Store a key, or choose a model", actions.login),
     Slash("py", "CODE", "Run your own Python in the agent's kernel", actions.python),

@@ -74,6 +74,11 @@ def test_no_block_carries_a_control_character_or_overflows(kind):
     assert "\\x1b]0;title\\x07" in shown and "List<int>[bold]x" in shown and "漢字" * 70 in shown
 
 
+@pytest.mark.parametrize("text", ["| a |\n|---|\n| `b | WORD` |", ">" * 30 + " WORD", "[a]: WORD", "![a](WORD)"])
+def test_markdown_loses_no_words(text):
+    assert "WORD" in "".join(Painter().paint(Block("prose", text), 60))
+
+
 def test_long_output_folds_and_unfolds():
     page, text = Page(), "\n".join(f"line {number}" for number in range(100))
     folded = page.render([Block("output", text), Block("output", "x" * 5000), Block("output", "short")])
