@@ -7,31 +7,7 @@ import secrets
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from shoal.runtime.text import one_line
-
-ROOT_PROMPT = "Survey the files in this directory: sizes, languages, and the longest files and functions."
-CHILD_PROMPT = "Survey the files listed in `context`."
-
-ROOT_CELLS = (
-    'from shoal.cli.demo import survey\nshards = survey.shards(".")\nprint(len(shards), "shards")',
-    f"results = await rlm.map({CHILD_PROMPT!r}, shards, schema=survey.Survey)\nprint(len(results), 'results')",
-    "rlm.finish(survey.report(results))",
-)
-CHILD_CELLS = ("from shoal.cli.demo import survey\nrlm.finish(survey.survey(context))",)
-
-
-class ScriptFailed(Exception):
-    pass
-
-
-def next_cell(messages: list[dict[str, Any]]) -> str:
-    cells = CHILD_CELLS if CHILD_PROMPT in messages[1]["content"] else ROOT_CELLS
-    outputs = [message["content"] for message in messages if message["role"] == "tool"]
-    if outputs and "Traceback" in outputs[-1]:
-        raise ScriptFailed(one_line(outputs[-1].strip().rpartition("\n")[2]))
-    if len(outputs) >= len(cells):
-        raise ScriptFailed("its script has ended, and it cannot answer anything else")
-    return cells[len(outputs)]
+from shoal.cli.demo.script import ScriptFailed, reply_to
 
 
 class DemoModel(ThreadingHTTPServer):
@@ -56,13 +32,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = self.rfile.read(int(self.headers["content-length"]))
         try:
-            arguments = json.dumps({"code": next_cell(json.loads(request)["messages"])})
+            is_cell, text = reply_to(json.loads(request))
         except ScriptFailed as failure:
             self._send(400, "application/json", json.dumps({"error": {"message": str(failure)}}))
             return
-        call = {"index": 0, "id": secrets.token_hex(6), "function": {"name": "ipython", "arguments": arguments}}
-        chunk = {"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]}
-        self._send(200, "text/event-stream", f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n")
+        function = {"name": "ipython", "arguments": json.dumps({"code": text})}
+        delta = {"tool_calls": [{"index": 0, "id": secrets.token_hex(6), "function": function}]}
+        choice = {
+            "delta": delta if is_cell else {"content": text},
+            "finish_reason": "tool_calls" if is_cell else "stop",
+        }
+        self._send(200, "text/event-stream", f"data: {json.dumps({'choices': [choice]})}\n\ndata: [DONE]\n\n")
 
     def _send(self, status: int, content_type: str, body: str) -> None:
         self.send_response(status)

@@ -1,14 +1,16 @@
-"""Running the demo: an ordinary swarm, whose model happens to live in this process."""
+"""Running the demo: an ordinary analysis, whose model happens to live in this process."""
 
 from __future__ import annotations
 
 import threading
 from pathlib import Path
 
-from shoal.cli.demo.model import ROOT_PROMPT, DemoModel
+from shoal.cli import analyzing
+from shoal.cli.demo.model import DemoModel
+from shoal.cli.demo.script import QUESTION
 from shoal.cli.session import open_client
-from shoal.cli.starting import run_swarm
 from shoal.cli.terminal import note
+from shoal.cli.waiting import start_and_wait
 from shoal.runtime.settings import Settings
 
 
@@ -27,4 +29,8 @@ def run_demo(directory: Path, as_json: bool) -> int:
             max_running=own.max_running,
             templates=own.templates,
         )
-        return run_swarm(client, ROOT_PROMPT, None, None, detach=False, as_json=as_json)
+        request = analyzing.request_for(client, QUESTION, None, (), "given", None).model_copy(update={"fresh": True})
+        if not as_json:
+            return analyzing.analyze(client, request, None, as_json=False, html=None)
+        swarm = analyzing.start(client, request, None)  # the demo's JSON is a stream of events, as `shoal run` gives
+        return start_and_wait(client, lambda: client.request("POST", "swarms", swarm), False, True)

@@ -1,0 +1,45 @@
+"""Answer a question about the working directory, with every quote checked and every file accounted for.
+
+    study = await analysis.start("Where can a request be lost?")   # prints an overview
+    await study.read("src", matching="queue|retry")                # prints what readers found
+    study.add("Drops it when full.", "src/q.py", 12, "if full(): return", "high")
+    await study.finish("In two places: ...")                       # your result is the report
+
+help(study) has the rest.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from shoal.runtime.analysis.handing_in import hand_in, parsed
+from shoal.runtime.errors import UsageError
+
+if TYPE_CHECKING:
+    from shoal.runtime.analysis.study import Study
+
+__all__ = ["hand_in", "start"]
+
+OPTIONS = ("since", "include", "verify", "fresh")
+
+
+async def start(question: str | None = None, **options: Any) -> Study:
+    """Begin a study, and print an overview of the files. Under `shoal analyze`, pass nothing.
+
+    Options: since="main" for only what has changed; include=[globs] for files that would be set aside;
+    verify=True to have each finding challenged; fresh=True to ignore the cache.
+    """
+    from shoal.runtime.analysis.request import Request  # not above, as readers come here only for hand_in
+    from shoal.runtime.analysis.study import begin
+
+    if isinstance(options.get("include"), str):
+        options["include"] = [options["include"]]
+    if unknown := options.keys() - OPTIONS:
+        raise UsageError(f"there is no option {min(unknown)!r}; the options are {', '.join(OPTIONS)}")
+    context = vars(sys.modules["__main__"]).get("context")
+    command = context if isinstance(context, dict) and context.get("kind") == "analysis" else {}
+    if not command and not (isinstance(question, str) and question.strip()):
+        raise UsageError('say what to find out: await analysis.start("...")')
+    # The user's own words and flags win, so that no rewording can defeat the cache or a limit.
+    return await begin(parsed(Request, {"question": question, **options, **command}), bool(command))

@@ -1,0 +1,90 @@
+"""What the root is shown: the lie of the land before it reads, and what was found after. Each has a bounded size."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from shoal.runtime.analysis import prompts
+from shoal.runtime.analysis.books import Books
+from shoal.runtime.analysis.ledger import Summarised
+from shoal.runtime.analysis.markdown import spell_cost
+from shoal.runtime.analysis.pricing import Usage
+from shoal.runtime.analysis.reduction import reduce
+from shoal.runtime.analysis.report import Reported, sift
+from shoal.runtime.errors import AgentFailed
+from shoal.runtime.inkernel.api import rlm
+from shoal.runtime.text import counted, one_line
+
+MAX_SUMMARY_CHARACTERS = 12_000
+MAX_PROMPT_CHARACTERS = 60_000
+QUOTE_CHARACTERS = 100
+
+
+def overview(books: Books, earlier: list[dict[str, Any]]) -> str:
+    request, scope, price = books.request, books.tree.scope, books.models["ask"]["price"]
+    whole = Usage.at(price, sum(file.tokens for file in scope.files))
+    lines = [scope.summary(), f"To read all of it once: about {spell_cost(whole.tokens, price and whole.cost)}."]
+    if request.since:
+        lines.append(f"The question is about the change since {request.since}: study.read takes only those files.")
+    if request.verify:
+        lines.append("Each finding will go to another agent, which tries to refute it.")
+    if books.inherited:
+        lines.append(f"study.read will ask the {counted(len(books.inherited), 'agent')} that read these files before.")
+    if earlier:
+        lines.append("This question was asked before. The same calls will be answered from the cache where they can:")
+        lines += [
+            f"  await study.read(**study.earlier[{n}])  # {one_line(repr(call))}" for n, call in enumerate(earlier)
+        ]
+    return "\n".join(lines)
+
+
+def listed(finding: Reported) -> str:
+    line = f"- {finding.severity} {finding.place}: {finding.claim} | {one_line(finding.quote, QUOTE_CHARACTERS)}"
+    return line + (
+        f"\n  Its verifier says {finding.verdict.verdict}: {finding.verdict.reason}" if finding.verdict else ""
+    )
+
+
+async def summary(books: Books) -> str:
+    """The findings and notes themselves if they fit, else their reduction."""
+    size = min(MAX_SUMMARY_CHARACTERS, books.models["own"]["window"] // 4)
+    prompt_size = min(MAX_PROMPT_CHARACTERS, books.models["ask"]["window"])
+    texts = [*map(listed, sift(books.ledger)[0]), *(text for _, text in sorted(books.notes.values()))]
+    reduced = False
+
+    async def condense(reports: str) -> str:
+        nonlocal reduced
+        reduced, prompt = True, prompts.for_summary(books.request.question, reports, min(size, prompt_size // 4))
+        key = books.key("ask", prompt)
+        if found := await books.cached([key]):
+            return str(found[key])
+        try:
+            text = str(await rlm.ask(prompt))
+        except AgentFailed as failure:
+            return f"[Some reports could not be summarised ({one_line(str(failure))}). They begin:]\n{reports}"
+        await rlm.cache.put({key: text})
+        return text
+
+    text = await reduce(texts, condense, prompt_size, size)
+    if not reduced:
+        return text.replace("\n\n- ", "\n- ")
+    books.record(Summarised(text=text))
+    return f"There is too much to list, so this is a summary. study.findings has every finding.\n{text}"
+
+
+def tally(books: Books) -> str:
+    report = books.report()
+    coverage, checks = report.coverage, report.checks
+    severities = ", ".join(f"{count:,} {name}" for name, count in Counter(f.severity for f in report.findings).items())
+    lines = [
+        f"Read {len(coverage.read):,} of {counted(len(books.ledger.begun.files), 'file')} so far. "
+        f"{counted(len(report.findings), 'finding')} with checked quotes{severities and f' ({severities})'}; "
+        f"{len(checks.dropped):,} dropped as not in the code"
+        + f", {len(checks.refuted):,} refuted" * books.request.verify
+        + "."
+    ]
+    if coverage.failed:
+        reason = Counter(coverage.failed.values()).most_common(1)[0][0]
+        lines.append(f"{counted(len(coverage.failed), 'file')} failed ({reason}). The same call retries only those.")
+    return "\n".join(lines)

@@ -1,0 +1,120 @@
+"""A report as Markdown that reads well in a terminal too."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+
+from shoal.runtime.analysis.coverage import Coverage
+from shoal.runtime.analysis.findings import Rejected
+from shoal.runtime.analysis.ledger import Estimate
+from shoal.runtime.analysis.report import Report, Reported
+from shoal.runtime.text import counted, one_line
+
+MAX_FINDINGS = 500
+MAX_SET_ASIDE = 20
+MAX_REASONS = 12
+EXAMPLES = 4
+
+
+def markdown(report: Report) -> str:
+    blocks = [f"# {one_line(report.question, 300)}"]
+    if report.reason:
+        blocks.append(f"> **{report.status.capitalize()}:** {one_line(report.reason, 600)}")
+    if report.answer:
+        is_open = len(re.findall(r"^ {0,3}```", report.answer, re.MULTILINE)) % 2  # it would swallow the rest
+        blocks.append(report.answer.strip() + "\n```" * is_open)
+    elif report.estimate:
+        blocks.append(spell_estimate(report.estimate))
+    if report.findings:
+        blocks.append(f"## Findings ({len(report.findings):,})")
+        blocks += [block for finding in report.findings[:MAX_FINDINGS] for block in _finding(finding)]
+        blocks += _more(len(report.findings) - MAX_FINDINGS)
+    blocks += _set_aside("Refuted by a second agent", report.checks.refuted)
+    blocks += _set_aside("Dismissed by the root", report.checks.dismissed)
+    return "\n\n".join([*blocks, "## Coverage", *_coverage(report.coverage), _accounts(report)]) + "\n"
+
+
+def spell_cost(tokens: int, dollars: float | None) -> str:
+    if dollars is None:
+        return f"{tokens:,} tokens (the model has no known price)"
+    return f"{tokens:,} tokens, " + ("under $0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}")
+
+
+def spell_estimate(estimate: Estimate) -> str:
+    work = counted(estimate.count, estimate.unit) + (" to read" if estimate.unit == "shard" else " to verify")
+    left = estimate.count - estimate.cached - estimate.tried
+    done = f"{work}: {estimate.cached:,} in the cache, {estimate.tried:,} tried, {left:,} to go."
+    return f"{done} Still to pay: about {spell_cost(estimate.tokens, estimate.dollars)}."
+
+
+def _code(text: str) -> str:
+    shown = text if text.isprintable() else repr(text)[1:-1]
+    return f"{_ticks(shown, 2)} {shown} {_ticks(shown, 2)}" if "`" in shown else f"`{shown}`"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _more(number: int) -> list[str]:
+    return [f"{number:,} more are in the output of `--json`."] if number > 0 else []
+
+
+def _finding(finding: Reported) -> Iterator[str]:
+    yield f"**{finding.severity}** {_code(finding.place)}: {finding.claim}"
+    fence = _ticks(finding.quote, 3)
+    yield f"{fence}\n{textwrap.dedent(finding.quote)}\n{fence}"
+    if finding.verdict:
+        yield f"{'Verified' if finding.verdict.verdict == 'holds' else 'Not settled'}: {finding.verdict.reason}"
+
+
+def _set_aside(title: str, entries: list[Rejected]) -> list[str]:
+    rows = [f"- {_code(one.finding.place)}: {one.finding.claim} **Why not:** {one.reason}" for one in entries]
+    more = _more(len(rows) - MAX_SET_ASIDE)
+    return [f"## {title} ({len(rows):,})", "\n".join(rows[:MAX_SET_ASIDE]), *more] if rows else []
+
+
+def _coverage(coverage: Coverage) -> Iterator[str]:
+    counts = {
+        "Read by a model": len(coverage.read),
+        "Read in part": len(coverage.partly_read),
+        "Only searched": len(coverage.searched),
+        "Skipped": len(coverage.skipped),
+        "Failed": len(coverage.failed),
+    }
+    if not any(counts.values()):
+        yield "No files are on record."
+        return
+    rows = [f"| {name:<15} | {count:>7,} |" for name, count in counts.items()]
+    yield "\n".join([f"| {'Files':<15} | {'Count':>7} |", f"|{'-' * 17}|{'-' * 8}:|", *rows])
+    kinds = {path: reason.partition(":")[0] for path, reason in coverage.skipped.items()}
+    if reasons := [*_by_reason("Failed", coverage.failed), *_by_reason("Skipped", kinds)]:
+        yield "\n".join(reasons)
+    yield f"Models read {coverage.lines_read:,} of {counted(coverage.lines, 'line')}."
+
+
+def _by_reason(label: str, reasons: dict[str, str]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for path, reason in reasons.items():
+        groups[one_line(reason)].append(path)
+    largest = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
+    for reason, paths in largest[:MAX_REASONS]:
+        more = f" and {len(paths) - EXAMPLES:,} more" if len(paths) > EXAMPLES else ""
+        yield f"- {label}, {reason}: {', '.join(map(_code, paths[:EXAMPLES]))}{more}"
+    if others := sum(len(paths) for _, paths in largest[MAX_REASONS:]):
+        yield f"- {label} for other reasons: {counted(others, 'file')}"
+
+
+def _accounts(report: Report) -> str:
+    checks, spent, sentences = report.checks, report.spent, []
+    if report.findings or checks.dropped:
+        sentences.append(
+            f"Every quote above was found in the code: {checks.corrected:,} had the lines corrected, "
+            f"{len(checks.dropped):,} more could not be found and were dropped, and {checks.merged:,} were duplicates."
+        )
+    if spent.shards:
+        sentences.append(f"{counted(spent.shards, 'shard')} read, {spent.cached_shards:,} of them from the cache.")
+    return " ".join([*sentences, f"Spent: {spell_cost(spent.tokens, spent.dollars)}."])

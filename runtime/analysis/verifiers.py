@@ -1,0 +1,48 @@
+"""Having a new agent, which has seen nothing else of the study, try to refute one finding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.runtime.analysis import prompts
+from shoal.runtime.analysis.books import Books
+from shoal.runtime.analysis.errands import Errands
+from shoal.runtime.analysis.findings import Finding, Verdict
+from shoal.runtime.analysis.ledger import Judged
+from shoal.runtime.analysis.pricing import VERIFYING
+from shoal.runtime.errors import AgentFailed, ShoalError
+from shoal.runtime.inkernel.api import rlm
+
+LINES_AROUND = 25
+
+
+class Verifier:
+    tokens = VERIFYING[0]
+
+    def __init__(self, books: Books, finding: Finding, errands: Errands) -> None:
+        self.key = books.key("child", "verdict", books.request.question, finding.key)
+        self._books = books
+        self._finding = finding
+        self._errands = errands
+
+    def reuse(self, cached: Any) -> bool:
+        if holds := self._books.tree.still_has(cached["depends_on"]):
+            self._books.record(Judged(finding=self._finding.key, verdict=cached["verdict"]))
+        return holds
+
+    async def run(self) -> None:
+        books, finding = self._books, self._finding
+        first, last = finding.lines
+        try:
+            surroundings = books.tree.whole.read(finding.path, first - LINES_AROUND, last + LINES_AROUND)
+        except ShoalError as error:
+            raise AgentFailed(str(error)) from None
+        prompt = prompts.for_verifier(books.request.question, finding, surroundings)
+        verdict, trail = await self._errands.answer(await self._errands.start("verifier", self.key, prompt), Verdict)
+        books.record(Judged(finding=finding.key, verdict=verdict))
+        if trail:
+            depends_on = books.tree.digests_of({finding.path, *(path for path, _, _ in trail.read)})
+            await rlm.cache.put({self.key: {"verdict": verdict.model_dump(), "depends_on": depends_on}})
+
+    def fail(self, reason: str) -> None:
+        pass  # it stays without a verdict, which the report says

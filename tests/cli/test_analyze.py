@@ -1,0 +1,200 @@
+"""`shoal analyze`, from the command to the report."""
+
+import json
+import re
+import subprocess
+
+from tests.support.analyst import FINISH, MARKER, START, Cast, found_in, plant
+from tests.support.model import Refuse, Say
+from tests.support.shoal import until
+from tests.support.terminal import Terminal, needs_tmux
+
+
+def grow(shoal, shards, markers):
+    """Files that each fill most of a shard, in a window small enough to keep them short."""
+    shoal.env |= {"SHOAL_CONTEXT_WINDOW": "16000", "SHOAL_PRICE": "10,30", "SHOAL_MAX_OUTPUT": "1000"}
+    files = [shoal.project / f"part{number:02}.py" for number in range(shards)]
+    for file in files:
+        file.write_text("".join(f"{file.stem}_value_{line} = compute({line})\n" for line in range(200)))
+    return plant(files, markers, seed=shards)
+
+
+def analyze(shoal, cast, *flags, code=0):
+    for prompts in cast.prompts.values():
+        prompts.clear()
+    return json.loads(shoal("analyze", ".", cast.question, "--json", *flags, code=code).stdout)
+
+
+def test_every_marker_is_found_lies_are_dropped_and_a_rerun_pays_for_one_shard(shoal, model):
+    planted = grow(shoal, 24, markers=10)
+    (shoal.project / "logo.png").write_bytes(b"\x89PNG\0\0\0\1")
+    cast = Cast(model, START, "await study.read(hint='Markers are comments.')", FINISH)
+    report = analyze(shoal, cast)
+    assert found_in(report, shoal.project) == planted and report["answer"] == "There are 10 markers."
+    assert (len(report["checks"]["dropped"]), report["checks"]["corrected"]) == (20, 10)
+    assert (len(report["coverage"]["read"]), report["coverage"]["skipped"]) == (24, {"logo.png": "binary"})
+    assert len(cast.prompts["reader"]) == 24 and len(cast.prompts["sent back"]) == 10 and cast.prompts["summary"]
+    assert "A summary of" in cast.prompts["root"][-1]
+
+    with (shoal.project / "part07.py").open("a") as file:
+        file.write("# MARKER-0000abcd\n")
+    cast.root = (START, "await study.read(**study.earlier[0], hint='Quite other words.')", FINISH)
+    again = analyze(shoal, cast)
+    assert len(cast.prompts["reader"]) == 1 and again["spent"]["cached_shards"] == 23
+    assert found_in(again, shoal.project).keys() == {*planted, "MARKER-0000abcd"}
+
+
+def test_an_estimate_stops_a_root_that_would_go_on_and_its_trial_is_not_paid_twice(shoal, model):
+    grow(shoal, 12, markers=0)
+    stubborn = "for _ in range(3):\n    try: await study.read()\n    except Exception: pass"
+    cast = Cast(model, "study = await analysis.start('My own words')", stubborn, "await study.read()", FINISH)
+    estimated = analyze(shoal, cast, "--estimate")
+    estimate = estimated["estimate"]
+    assert estimated["status"] == "estimate" and len(cast.prompts["reader"]) == 3 and len(cast.prompts["root"]) == 2
+    assert (estimate["count"], estimate["tried"]) == (12, 3)
+
+    model.seen.clear()
+    assert analyze(shoal, cast)["status"] == "complete" and len(cast.prompts["reader"]) == 9
+    paid = sum(request.tokens for request in model.seen if "<code>" in request.mail)
+    assert 0.95 < estimate["tokens"] / paid < 1.05 and 0.95 < estimate["dollars"] / (paid * 10 / 1e6) < 1.05
+
+
+@needs_tmux
+def test_above_the_threshold_a_terminal_is_asked_and_a_pipe_stops(shoal, model):
+    grow(shoal, 8, markers=0)
+    cast = Cast(model)
+    refused = shoal("analyze", ".", cast.question, "--ask-above", "0.05", code=3)
+    assert "8 shards to read: 0 in the cache, 3 tried, 5 to go" in refused.stdout and "--yes" in refused.stderr
+    assert len(cast.prompts["reader"]) == 3
+
+    with Terminal(shoal, "analyze", ".", cast.question, "--ask-above", "0.05") as terminal:
+        assert "Go on with 2 shards, for about" in terminal.wait("your answer:") and len(cast.prompts["reader"]) == 6
+        terminal.enter("yes")
+        assert terminal.exit_code() == 0 and "Read by a model |       8" in terminal.text()
+
+
+def test_a_run_that_reaches_its_budget_reports_what_it_has(shoal, model, tmp_path):
+    planted = grow(shoal, 20, markers=20)
+    cast = Cast(model)
+    cast.read = lambda prompt, read=cast.read: {"findings": read(prompt)["findings"][:1]}
+    report = analyze(shoal, cast, "--max-tokens", "35000", "--html", tmp_path / "page.html", code=3)
+    found, coverage = found_in(report, shoal.project), report["coverage"]
+    assert report["status"] == "partial" and "--max-tokens" in report["reason"]
+    assert 3 <= len(found) == len(coverage["read"]) == len(cast.prompts["reader"]) < 20
+    assert found.items() <= planted.items() and len(coverage["skipped"]) == 20 - len(found)
+    assert all(marker in (tmp_path / "page.html").read_text() for marker in found)
+    assert shoal("resume", report["swarm"], "--max-tokens", "900000").stdout.count("**info**") == 20
+
+
+def test_failed_shards_and_a_root_that_never_finishes_make_a_partial_report(shoal, model):
+    grow(shoal, 4, markers=4)
+    cast = Cast(model, START, "await study.read()", Say("It is at part00.py:999."))
+    read, garbled = cast.read, []
+
+    def unreliable(prompt):
+        if "part01.py" in prompt and not garbled:
+            garbled.append(True)
+            return Say("I would rather chat.")
+        return Refuse(400, "no thanks") if "part03.py" in prompt else read(prompt)
+
+    cast.read = unreliable
+    report = analyze(shoal, cast, code=1)
+    assert report["answer"] == "It is at part00.py:999 [unchecked]." and len(report["findings"]) == 3
+    assert list(report["coverage"]["failed"]) == ["part03.py"] and "no thanks" in str(report["coverage"]["failed"])
+
+    cast.root = (START, "await study.read('part00.py')", "repo.read('part02.py')", Refuse(400, "the root is refused"))
+    report = analyze(shoal, cast, code=1)
+    assert "the root is refused" in report["reason"] and len(report["findings"]) == 1
+    assert report["coverage"]["read"] == ["part00.py", "part02.py"]
+
+
+def test_code_alone_is_checked_and_counted_too(shoal, model):
+    (shoal.project / "a.py").write_bytes("x = 1\r\nname = 'caf\u00e9'\r\n".encode("utf-16"))
+    for name in ("b.py", "c.py", "d.txt"):
+        (shoal.project / name).write_text("one = 1\ntwo = 2\n")
+    cast = Cast(
+        model,
+        START,
+        "repo.search('caf', '*.py'), repo.read('a.py'), repo.read('b.py', 1, 1); study.add('Named.', 'a.py', 2, 'name = 1')",
+        "study.add('Named.', 'a.py', 1, \"name = 'caf\u00e9'\", 'low'); await study.finish('a.py:2 and b.py:2')",
+        "await study.finish()",
+    )
+    report = analyze(shoal, cast)
+    assert "not in that file" in cast.prompts["root"][2] and "b.py:2: no finding" in cast.prompts["root"][3]
+    assert [(one["lines"], one["quote"]) for one in report["findings"]] == [([2, 2], "name = 'caf\u00e9'")]
+    assert report["answer"] == "a.py:2 and b.py:2 [unchecked]"
+    coverage = report["coverage"]
+    assert (coverage["read"], coverage["partly_read"], coverage["searched"]) == (["a.py"], {"b.py": [[1, 1]]}, ["c.py"])
+    assert list(coverage["skipped"]) == ["d.txt"] and not cast.prompts["reader"]
+
+
+def test_agents_follow_references_are_verified_and_answer_follow_ups(shoal, model):
+    true, false = sorted(grow(shoal, 2, markers=2))
+    helper = shoal.project / "helper.txt"
+    helper.write_text("a reference\n")
+    follow_up = "study = await study.follow_up('And again?'); await study.read('*.py')"
+    cast = Cast(model, START, "await study.read('*.py', agents=True)", FINISH, follow_up, FINISH)
+    read = cast.read
+
+    def curious(prompt):
+        sloppy = read(prompt)["findings"][0]
+        return f"{'part00' in prompt} and repo.read('helper.txt'); analysis.hand_in(findings=[{sloppy | {'quote': 'A MARKER'}}])"
+
+    cast.read = curious
+    cast.mend = lambda findings: [one | {"quote": MARKER.search(one["claim"])[0]} for one in findings]
+    cast.judge = lambda prompt: f"analysis.hand_in(verdict={'refuted' if false in prompt else 'holds'!r}, reason='So.')"
+    report = analyze(shoal, cast, "--verify")
+    assert list(found_in(report, shoal.project)) == [true] and report["findings"][0]["verdict"]["verdict"] == "holds"
+    assert false in report["checks"]["refuted"][0]["finding"]["quote"] and not report["checks"]["dropped"]
+    assert report["coverage"]["read"] == ["helper.txt", "part00.py", "part01.py"]
+
+    agents = shoal.agents(report["swarm"]).keys()
+    answer = shoal("send", report["swarm"], "And again?", "--wait").stdout
+    assert answer.startswith("# And again?") and true in answer
+    assert len(cast.prompts["follow-up"]) == len(cast.prompts["reader"]) == 2
+    assert all("verifier" in path for path in shoal.agents(report["swarm"]).keys() - agents)
+
+    helper.write_text("another reference\n")
+    assert analyze(shoal, cast, "--verify")["spent"]["cached_shards"] == 1 and not cast.prompts["verifier"]
+
+
+def test_since_reads_only_the_change(shoal, model):
+    grow(shoal, 3, markers=0)
+    commit = "git init -q; git add -A; git -c user.name=t -c user.email=t@localhost commit -qm first"
+    subprocess.run(commit, shell=True, cwd=shoal.project, check=True)
+    cast = Cast(model)
+    assert "nothing to read" in analyze(shoal, cast, "--since", "HEAD")["answer"] and len(cast.prompts["root"]) == 1
+    (shoal.project / "part00.py").unlink()
+    with (shoal.project / "part01.py").open("a") as file:
+        file.write("# MARKER-0000abcd\n")
+    report = analyze(shoal, cast, "--since", "HEAD")
+    assert re.findall(r"\d+\+ .*", cast.prompts["reader"][0]) == ["201+ # MARKER-0000abcd"]
+    assert report["coverage"]["read"] == ["part01.py"] and len(report["findings"]) == 1
+    assert report["coverage"]["skipped"] == {"part00.py": "deleted: since HEAD", "part02.py": "unchanged since HEAD"}
+    assert "no commit 'nowhere'" in shoal.refusal("analyze", ".", "Why?", "--since", "nowhere")
+
+
+def test_an_empty_folder_gets_a_report_and_bad_usage_a_line(shoal, model):
+    report = analyze(shoal, Cast(model))
+    assert report["status"] == "complete" and "nothing to read" in report["answer"]
+    assert "does not exist" in shoal.refusal("analyze", "missing", "Why?")
+    assert "question is empty" in shoal.refusal("analyze", ".", " ")
+    assert "no folder" in shoal.refusal("analyze", ".", "Why?", "--html", "missing/page.html")
+
+
+def test_any_agent_can_use_the_library_and_a_study_outlives_its_kernel(shoal, model):
+    grow(shoal, 2, markers=2)
+    question = Cast(model).question
+    name = shoal.new_name()
+    shoal.run(f"study = await analysis.start({question!r}); await study.read('part00.py')", Say("so far"), name=name)
+    until(lambda: "study" in str([one for one in shoal.events(name) if one["kind"] == "snapshot_taken"]), "a snapshot")
+    resumed = "await study.read(); report = await study.report(); print(len(report.findings), report.spent.shards)"
+    assert shoal.follow_up(name, "import os; os._exit(1)", resumed).endswith("\n2 2")
+
+
+def test_the_demo_is_an_analysis_by_child_agents(shoal):
+    (shoal.project / "a.py").write_text("def f():\n    pass  # TODO: write it\n")
+    shoal.env = {name: shoal.env[name] for name in ("PATH", "HOME", "SHOAL_HOME")}
+    result = json.loads(shoal("demo", "--json").stdout.splitlines()[-1])
+    assert "**low** `a.py:2`: Marked TODO." in result["value"] and "the longest: `f` (`a.py:1`)." in result["value"]
+    assert len(shoal.agents(result["path"])) == 2
