@@ -54,9 +54,7 @@ class Agent:
         """All that belongs to the agent is made here, so that the next one inherits nothing."""
         here = node.this_node()
         model = HttpModel(lease.credentials.keys, lease.credentials.environment)
-        kernels = (
-            here.kernel_places_beside(self._store_url) if hasattr(here, "kernel_places_beside") else here.kernel_places
-        )
+        kernels = here.kernel_places_beside(self._store_url)
         world = Surroundings(
             self._store,
             model,

@@ -12,13 +12,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
+
+from tests.support import loopback
 
 STEPS = 200
 ASKS = 1000
@@ -197,37 +197,18 @@ class _Call:
     answered: float
 
 
-class _Model(ThreadingHTTPServer):
+class _Model(loopback.Server):
     """`reply` turns a request's messages into the assistant's message."""
 
-    request_queue_size = 1024
-
     def __init__(self, reply):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.reply = reply
         self.calls = []
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), ConnectionError):  # peers are killed on purpose
-            super().handle_error(request, client_address)
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
+        super().__init__(_Handler)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    wbufsize = 2**16  # a reply leaves in one piece, once its handler has returned
-
-    def log_message(self, *arguments):
-        pass
-
+class _Handler(loopback.Handler):
     def do_POST(self):
-        raw, at = self.rfile.read(int(self.headers["content-length"])), time.monotonic()
+        raw, at = self.body(), time.monotonic()
         request = json.loads(raw)
         message = {"role": "assistant", **self.server.reply(request["messages"])}
         streams = request.get("stream")
@@ -235,10 +216,6 @@ class _Handler(BaseHTTPRequestHandler):
         choice = {"index": 0, "delta" if streams else "message": message, "finish_reason": finish_reason}
         usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 10, "total_tokens": len(raw) // 4 + 10}
         text = json.dumps({"id": "reply", "model": "scripted", "choices": [choice], "usage": usage})
-        body = (f"data: {text}\n\ndata: [DONE]\n\n" if streams else text).encode()
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream" if streams else "application/json")
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        body = f"data: {text}\n\ndata: [DONE]\n\n" if streams else text
+        self.send(200, "text/event-stream" if streams else "application/json", body)
         self.server.calls.append(_Call(len(request["messages"]), at, time.monotonic()))

@@ -9,6 +9,7 @@ from shoal.runtime import mcp_servers
 from shoal.runtime.agent.prompt import TOOL_DESCRIPTION
 from shoal.runtime.contracts import Limits, RateSettings, Sandbox, SwarmConfig, WorkspaceSettings
 from shoal.runtime.errors import UsageError
+from shoal.runtime.kernel import sandbox
 from shoal.runtime.models.catalogue import Overrides, model_spec
 from shoal.runtime.models.hosts import HOSTS, available_hosts
 from shoal.runtime.models.prices import Price
@@ -75,8 +76,6 @@ def swarm_config(
 def _sandbox(settings: Settings) -> Sandbox | None:
     if not settings.sandbox:
         return None
-    from shoal.runtime.kernel import sandbox
-
     if why := sandbox.unavailable():
         raise UsageError(f"--sandbox cannot be used: {why}")
     return Sandbox(

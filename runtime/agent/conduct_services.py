@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from shoal.runtime.agent.reading import answer_key
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.conduct import Question, Timer
 from shoal.runtime.contracts import Message, Ticket
-from shoal.runtime.errors import Interrupted, LimitReached
+from shoal.runtime.errors import Interrupted, LimitReached, UsageError
 from shoal.runtime.packing import Packed
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.swarm.agent_desk import AgentDesk
@@ -41,8 +42,19 @@ class ConductServices:
         return await self.supervisor.ask(self.ticket, question, blocks_goal)
 
     async def on_ask_user(self, text: Packed, choices: list[str]) -> Packed:
-        id = await self._ask(text, choices, blocks_goal=False)
+        asking = asyncio.ensure_future(self._ask(text, choices, blocks_goal=False))
+        try:
+            return await self._answer_to(await asyncio.shield(asking))
+        except asyncio.CancelledError:
+            if not self.is_leaving():  # else the question stands, and its answer comes as a message
+                self.tasks.spawn(self._withdraw(asking))
+            raise
 
+    async def _withdraw(self, asking: asyncio.Future[str]) -> None:
+        with contextlib.suppress(UsageError, LimitReached):  # it was never asked
+            await self.supervisor.withdraw(self.ticket, await asking)
+
+    async def _answer_to(self, id: str) -> Packed:
         def answer() -> Message | None:
             return next((message for message in self.mailbox.messages if message.question == id), None)
 
@@ -55,12 +67,7 @@ class ConductServices:
             self.log.append(events.Collected(key=answer_key(id)))
             return await self.blobs.load(message.text)
 
-        try:
-            return await self.mailbox.wait_for(id, wait(), "ask again if you still need the answer")
-        except asyncio.CancelledError:
-            if not self.is_leaving():  # else the question stands, and its answer comes as a message
-                self.tasks.spawn(self.supervisor.withdraw(self.ticket, id))
-            raise
+        return await self.mailbox.wait_for(id, wait(), "ask again if you still need the answer")
 
     async def on_block(self, text: Packed) -> None:
         await self._ask(text, [], blocks_goal=True)

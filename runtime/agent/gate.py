@@ -10,9 +10,10 @@ from shoal.runtime.agent.place import Place
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.conduct import Conduct, GateRun
 from shoal.runtime.errors import WorkspaceError
+from shoal.runtime.kernel.commands import first_failure
 from shoal.runtime.packing import pack, unpack
 from shoal.runtime.storage.blobs import Blobs
-from shoal.runtime.text import clean, spell_duration
+from shoal.runtime.text import clean
 
 PROTECTED_LISTED = 1000
 
@@ -34,7 +35,8 @@ class Gate:
     async def run(self, through: int) -> events.Gated:
         conduct = self.conduct()
         try:
-            protected, failure = await self._changed_paths(), await self._first_failure(conduct)
+            protected = await self._changed_paths()
+            failure = await first_failure(conduct.gates, conduct.gate_timeout, self.place.run_command)
         except WorkspaceError as error:
             protected, failure = (), f"The gate could not be run: {error}"
         text = failure or ("The gate passed." if conduct.gates else "")
@@ -43,15 +45,6 @@ class Gate:
         stored = await self.blobs.save_text(text) if failure else None
         run = GateRun(checks=conduct.checks, failure=stored, protected=protected)
         return events.Gated(through=through, run=run, text=text.strip())
-
-    async def _first_failure(self, conduct: Conduct) -> str | None:
-        for command in conduct.gates:
-            ran = await self.place.run_command(command, conduct.gate_timeout)
-            if ran.code != 0:
-                late = f"was ended at its deadline of {spell_duration(conduct.gate_timeout)}"
-                how = late if ran.code is None else f"exited with status {ran.code}"
-                return f"`{command}` {how}.\n{ran.output}".strip()
-        return None
 
     async def _changed_paths(self) -> tuple[str, ...]:
         if not self.conduct().protected or (taken := self.log.state.fingerprint) is None:

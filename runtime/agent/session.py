@@ -73,7 +73,7 @@ class Session:
             self._store,
             world.supervisor,
             world.folder,
-            *([world.kernels] if hasattr(Place, "run_command") else []),
+            world.kernels,
         )
         self._place.planning = lease.conduct.planning
         self._changed = Signal()
@@ -230,14 +230,15 @@ class Session:
             thinker,
             workbench,
             Commands(log, blobs, mailbox, thinker, workbench, gate, attendant, self._announce),
-            lambda: self._before_step(log),
+            lambda: self._before_step(log, workbench),
             world.clock,
             lambda: self._limits.max_steps,
             self._announce,
             lambda: self._moving,
         )
 
-    async def _before_step(self, log: AgentLog) -> None:
+    async def _before_step(self, log: AgentLog, workbench: Workbench) -> None:
+        await workbench.follow_planning()
         self._attendant.version = self._harness_version
         await self._attendant.before_step()
         told = log.state.conduct_told

@@ -72,14 +72,12 @@ class Workbench:
         if self._kernel and self._kernel.death:
             self._preface = f"[Your kernel died while it was idle ({self._kernel.death}). {self._what_comes_back()}]\n"
             await self.discard_kernel()
-        if self._place.planning != self._is_planning():
-            await self._change_ground()
+        await self.follow_planning()
         if self._kernel is None:
             await self._start()
         assert self._kernel is not None and self._snapshots is not None
         await self._snapshots.let_finish()
-        if hasattr(self._place, "before_cell"):
-            await self._place.before_cell()
+        await self._place.before_cell()
         self._log.append(started)
         self.doing = one_line(code.lstrip().partition("\n")[0], 100)
         await self._log.flush()
@@ -93,8 +91,10 @@ class Workbench:
             hint = "Use rlm.shell for long commands, or do less in one cell"
             await self._end_cell(f"The cell was interrupted at its deadline of {spell_duration(timeout)}. {hint}.")
 
-    async def _change_ground(self) -> None:
+    async def follow_planning(self) -> None:
         """Whether a kernel can write is settled when it starts."""
+        if self._place.planning == self._is_planning():
+            return
         if self._kernel:
             await self.save_now()
             await self.discard_kernel()
@@ -126,7 +126,7 @@ class Workbench:
                 await self._kernel.close()
         result = await asyncio.shield(cell)
         await self._place.save()  # before its output is logged, so that no acknowledged edit can be lost
-        files = await self._place.changed_files() if hasattr(self._place, "before_cell") else ()
+        files = await self._place.changed_files()
         remarks = [interruption] if interruption else []
         if result.death:
             await self.discard_kernel()

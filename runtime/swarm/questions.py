@@ -25,7 +25,7 @@ def ask(rules: Rules, member: Member, question: Question, blocks_goal: bool) -> 
         raise LimitReached("you have been stopped")
     if state.conduct.autonomous:
         raise UsageError("this run is autonomous, so nobody will answer; decide for yourself, and note the choice")
-    if any(message.question == question.id for message in member.inbox):  # a repeat of this very call
+    if f"asked {question.id}" in state.user_requests:  # a repeat of this very call
         return question.id
     if blocks_goal:
         goals.set_status(rules, member, "blocked", "it needs a person")

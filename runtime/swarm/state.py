@@ -271,6 +271,7 @@ class SwarmState:
             case events.Asked():
                 self.questions[event.question.id] = event.question
                 self._touch(self.members[event.question.agent])
+                self._remember(f"asked {event.question.id}", 0)
                 self._alert(question=event.question)
             case events.Decided():
                 member = self.members[self.questions.pop(event.question).agent]

@@ -6,12 +6,13 @@ import sys
 import time
 import traceback
 
-from tests.simulation.story import run_seed
+from tests.simulation import overnight, story
 
 
 def failure_of(seed):
     try:
-        run_seed(seed)
+        story.run_seed(seed)
+        overnight.run_seed(seed)
     except Exception:
         return f"seed {seed} failed; repeat it with: python -m tests.simulation 1 {seed}\n{traceback.format_exc(-2)}"
     return None

@@ -30,11 +30,15 @@ RIGHT_ANSWER = [4, 9 + 16, 25]
 MESSAGES = 3
 
 
+def random_faults(chance):
+    rate = lambda most: chance.choice((0, most / 5, most))  # noqa: E731
+    return Faults(rate(0.1), rate(0.1), rate(0.02), chance.choice((0.01, 0.03, 0.1)), rate(0.1), crashes_left=4)
+
+
 class Story:
     def __init__(self, seed):
         chance = random.Random(seed)
-        rate = lambda most: chance.choice((0, most / 5, most))  # noqa: E731
-        faults = Faults(rate(0.1), rate(0.1), rate(0.02), chance.choice((0.01, 0.03, 0.1)), rate(0.1), crashes_left=4)
+        faults = random_faults(chance)
         self.stops = chance.random() < 0.25
         new_kernel = lambda: SimulatedKernel(self.run_cell)  # noqa: E731
         self.world = World(seed, self.model_for, new_kernel, faults, chance.randint(1, 4), chance.choice((2, 100)))
@@ -202,11 +206,15 @@ class Story:
 
 
 def run_seed(seed):
+    return play_out(Story, seed)
+
+
+def play_out(kind, seed):
     """Raises if a promise is broken. Returns the store's objects, which are the same for the same seed."""
     ids = random.Random(seed)
 
     async def main():
-        story = Story(seed)
+        story = kind(seed)
         playing = asyncio.ensure_future(story.play())
         await asyncio.wait([playing], timeout=TIME_LIMIT)
         assert playing.done(), f"it never ended: {await asyncio.wait_for(story.world.users.rows(), 60)}"

@@ -5,6 +5,7 @@ import pytest
 from shoal.runtime.agent import batches, state, turn
 from shoal.runtime.storage import log
 from shoal.runtime.swarm import budget, rules, scheduler
+from tests.simulation import overnight
 from tests.simulation.story import run_seed
 
 SEEDS_TO_FIND_A_BUG = 300
@@ -15,6 +16,7 @@ def test_every_promise_holds(first):
     for seed in range(first, first + 25):
         try:
             run_seed(seed)
+            overnight.run_seed(seed)
         except Exception as error:
             raise AssertionError(f"repeat with: python -m tests.simulation 1 {seed}") from error
 

@@ -7,11 +7,11 @@ then choose its step, so a repeated request gets the same reply. The last step r
 import itertools
 import json
 import re
-import socket
 import threading
 import time
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support import loopback
 
 KEY = "sk-test-4f1d2c-never-stored"
 _TAG = re.compile(r"<<(s\d+)>>")
@@ -66,23 +66,14 @@ class Request:
         return len(self.raw) // 4
 
 
-class ScriptedModel(ThreadingHTTPServer):
-    request_queue_size = 1024
-
+class ScriptedModel(loopback.Server):
     def __init__(self, host="127.0.0.1", port=0):
-        super().__init__((host, port), _Handler)
-        self.url = f"http://{host}:{self.server_port}/v1"
         self.scripts = {"": (Say("a summary"),)}
         self.seen = []
         self.faults = []
         self.keeps_bodies = True
         self.numbers = itertools.count()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def server_bind(self):
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.socket.bind(self.server_address)
-        self.server_port = self.socket.getsockname()[1]
+        super().__init__(_Handler, host, port)
 
     def script(self, *steps):
         """A str is a cell, and a function is given the request."""
@@ -112,29 +103,15 @@ class ScriptedModel(ThreadingHTTPServer):
         reply = Cell(reply) if isinstance(reply, str) else reply
         return Say("a summary") if isinstance(reply, Cell) and "tools" not in request.body else reply
 
-    def handle_error(self, request, client_address):
-        pass  # tests kill clients on purpose
 
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    wbufsize = 2**16  # a reply leaves in one piece, once its handler has returned
-
-    def log_message(self, *arguments):
-        pass
-
+class _Handler(loopback.Handler):
     def do_POST(self):
-        raw, at = self.rfile.read(int(self.headers["content-length"])), time.monotonic()
+        raw, at = self.body(), time.monotonic()
         request = Request(raw, json.loads(raw), at)
         is_known = self.headers["authorization"] == f"Bearer {KEY}"
         reply = self.server.reply_to(request) if is_known else Refuse(401, "Incorrect API key")
         if isinstance(reply, Refuse):
-            self._send(
+            self.send(
                 reply.status, "application/json", json.dumps({"error": {"message": reply.message}}), reply.headers
             )
         elif isinstance(reply, Say) and reply.hold:
@@ -144,7 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
                 {"choices": [_choice(reply)]},
                 {"usage": {"prompt_tokens": request.tokens, "completion_tokens": 10}},
             ]
-            self._send(200, "text/event-stream", "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks), {})
+            self.send(200, "text/event-stream", "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks))
 
         if not self.server.keeps_bodies:
             request.raw = request.body = None
@@ -159,13 +136,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(f"data: {json.dumps({'choices': [_choice(part)]})}\n\n".encode())
             self.wfile.flush()
             reply.hold.wait(120)
-
-    def _send(self, status, content_type, text, headers):
-        self.send_response(status)
-        for name, value in {"content-type": content_type, "content-length": len(text.encode()), **headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(text.encode())
 
 
 def _choice(reply):
