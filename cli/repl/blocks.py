@@ -60,6 +60,10 @@ def _read(event: Json) -> list[Block]:
             return [Block("prose", text), Block("note", "interrupted")]
         case "compacted":
             return [Block("mail", f"[The conversation so far was summarised.]\n{text}")]
+        case "refinement_asked":
+            return [Block("note", "reviewing this history for a lesson worth keeping")]
+        case "refinement_ended":
+            return [Block("note" if event["ok"] else "error", text)]
         case "gated":
             return [Block("mail", text)]
         case "branched" | "obeyed":

@@ -97,7 +97,12 @@ def _ask_key(host: Host, held: str | None) -> str:
 
 
 def _tell(text: str) -> None:
-    say("\n".join(textwrap.fill(line, columns() - 1, break_long_words=False) for line in text.split("\n")))
+    say(
+        "\n".join(
+            textwrap.fill(line, columns() - 1, break_long_words=False, break_on_hyphens=False)
+            for line in text.split("\n")
+        )
+    )
 
 
 def _list(names: list[str]) -> None:

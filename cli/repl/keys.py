@@ -101,7 +101,7 @@ def bindings(screen: Screen) -> KeyBindings:
     @keys.add("c-o", filter=typing)
     def _unfold(event: KeyPressEvent) -> None:
         try:
-            screen.print(screen.page.render([screen.page.unfolded(None)]))
+            screen.app.print(screen.page.render([screen.page.unfolded(None)]))
         except UsageError as error:
             screen.flash = str(error)
 

@@ -74,7 +74,7 @@ class Markdown(markdown.Markdown):
         self._text, self._letters = text, _letters_in(html.unescape(text)) - _letters_in(languages)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """What the layout would lose, such as a table's surplus cells or a list nested too deep, is shown as written."""
+        """If the layout would lose words, as from a table with surplus cells, the text is shown as written."""
         segments = [part for part in super().__rich_console__(console, options) if isinstance(part, Segment)]
         is_whole = _letters_in("".join(segment.text for segment in segments)) >= self._letters
         yield from segments if is_whole else [Text(self._text)]

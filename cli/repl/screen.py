@@ -7,7 +7,6 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.filters import Condition, has_completions, is_searching
@@ -17,17 +16,15 @@ from prompt_toolkit.layout import AnyContainer, ConditionalContainer, Dimension,
 from prompt_toolkit.layout.controls import BufferControl, FormattedTextControl
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
-from prompt_toolkit.output import ColorDepth, create_output
-from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from shoal.cli.repl import keys, questions, status
+from shoal.cli.repl.application import Footer
 from shoal.cli.repl.blocks import PROMPT
 from shoal.cli.repl.completion import Completions
 from shoal.cli.repl.conversation import Conversation
 from shoal.cli.repl.history import load_history
-from shoal.cli.repl.page import Page, columns, write
-from shoal.cli.terminal import has_colour
+from shoal.cli.repl.page import Page, columns
 from shoal.cluster.client import Json
 from shoal.runtime.text import spell_duration
 
@@ -37,28 +34,6 @@ MAX_INPUT_ROWS = 10
 MAX_MENU_ROWS = 8
 MAX_UNREAD_ROWS = 4
 _WAITING = {"step": "at its next step: ", "assignment": "afterwards: "}
-_STYLE = {
-    "completion-menu": "bg:default fg:default",
-    "completion-menu.completion.current": "bg:default fg:ansicyan bold noreverse",
-    "completion-menu.meta.completion": "bg:default fg:default dim",
-    "completion-menu.meta.completion.current": "bg:default fg:ansicyan nodim",
-    "scrollbar.background": "bg:default",
-    "scrollbar.button": "bg:default",
-    "scrollbar.start": "nounderline",
-    "scrollbar.end": "nounderline",
-    "search-toolbar": "nobold",
-}
-
-
-class _Application(Application[str | None]):
-    def _on_resize(self) -> None:
-        """A terminal that narrows rewraps its lines, so there are more rows to erase than were drawn."""
-        if screen := self.renderer.last_rendered_screen:
-            cursor, width = screen.get_cursor_position(self.layout.current_window), columns()
-            rows = (screen.data_buffer[y] for y in range(cursor.y))
-            ends = (max((x for x, cell in row.items() if cell.char != " "), default=0) for row in rows)
-            self.output.cursor_up(sum(end // width for end in ends) + cursor.x // width)
-        super()._on_resize()
 
 
 class Screen:
@@ -76,18 +51,7 @@ class Screen:
             on_text_changed=lambda _: setattr(self, "flash", ""),
         )
         self._working_since: float | None = None
-        output = create_output()
-        output.enable_cpr = False  # type: ignore[attr-defined]  # nothing here needs to know where the cursor is
-        self.app = _Application(
-            self._layout(),
-            Style.from_dict(_STYLE),
-            key_bindings=keys.bindings(self),
-            color_depth=ColorDepth.DEPTH_4_BIT if has_colour() else ColorDepth.DEPTH_1_BIT,
-            erase_when_done=True,
-            min_redraw_interval=0.02,
-            before_render=lambda _: self._catch_up(),
-            output=output,
-        )
+        self.app = Footer(self._layout(), keys.bindings(self), self._catch_up)
         conversation.wake = self.app.invalidate
 
     def read(self) -> str | None:
@@ -101,15 +65,10 @@ class Screen:
         store_typeahead(self.app.input, keys.typed_ahead())
         return self.app.run(pre_run=begin)
 
-    def print(self, text: str) -> None:
-        if text:
-            self.app.renderer.erase()
-            write(text)
-
     def _catch_up(self) -> None:
         conversation = self.conversation
         try:
-            self.print(self.page.render(conversation.take()))
+            self.app.print(self.page.render(conversation.take()))
         except Exception as error:
             with contextlib.suppress(Exception):  # if it is on its way out already
                 self.app.exit(exception=error)
