@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import select
 import sys
 from pathlib import Path
 from typing import Any
 
 from shoal.cli import tables
-from shoal.cli.context import MAX_CONTEXT_BYTES
+from shoal.cli.context import MAX_CONTEXT_BYTES, QUIET_SECONDS
 from shoal.cli.terminal import note
 from shoal.runtime.errors import UsageError
 from shoal.runtime.text import counted, decode, one_line
@@ -60,6 +61,8 @@ def _text_of(path: Path | None) -> tuple[str, str]:
     if path is None or str(path) == "-":
         if sys.stdin is None or (path is None and sys.stdin.isatty()):
             raise UsageError("there are no items; name a file with --items, or pipe them in")
+        if path is None and not select.select([sys.stdin], [], [], QUIET_SECONDS)[0]:
+            note("reading the items from standard input until it ends; --items names a file instead")
         name, data = "standard input", sys.stdin.buffer.read(MAX_CONTEXT_BYTES + 1)
     else:
         try:

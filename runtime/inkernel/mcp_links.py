@@ -8,7 +8,7 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -105,9 +105,7 @@ class Link:
         seconds = timeout or self._table.get("timeout", CALL_SECONDS)
 
         async def attempt() -> T:
-            connection = await self._connected()
-            async with self._explained(connection, what, seconds):
-                return await work(connection)
+            return await self._explained(work, await self._connected(), what, seconds)
 
         async def attempt_twice() -> T:
             with contextlib.suppress(_Forgotten):
@@ -130,12 +128,13 @@ class Link:
         why = _cause(error) if error else f"it did not answer within {spell_duration(seconds)} (start_timeout)"
         raise McpError(await connection.transport.explain(f"cannot connect to rlm.mcp.{self._name}: {why}"))
 
-    @contextlib.asynccontextmanager
-    async def _explained(self, connection: _Connection, what: str, seconds: float) -> AsyncIterator[None]:
+    async def _explained(
+        self, work: Callable[[_Connection], Awaitable[T]], connection: _Connection, what: str, seconds: float
+    ) -> T:
         own, transport = f"rlm.mcp.{self._name}", connection.transport
         try:
             async with asyncio.timeout(seconds):
-                yield
+                return await work(connection)
         except TimeoutError:
             fix = f'to wait longer: await {own}.call("TOOL", {{...}}, timeout=SECONDS)'
             raise McpError(f"{own} gave no answer within {spell_duration(seconds)} to {what}; {fix}") from None

@@ -8,10 +8,14 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
+import sys
 import textwrap
 from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import pydantic
 
 from shoal.runtime.errors import UsageError
 from shoal.runtime.inkernel.awaiting import must_await
@@ -31,8 +35,11 @@ def _tables() -> dict[str, dict[str, Any]]:
 
 @functools.cache
 def _link(server: str) -> Link:
-    from shoal.runtime.inkernel.mcp_links import Link  # the mcp package is slow to import
-
+    sys.path.insert(0, installed := str(Path(pydantic.__file__).parents[1]))  # a project may have an mcp.py of its own
+    try:
+        from shoal.runtime.inkernel.mcp_links import Link  # only now, as it is slow
+    finally:
+        sys.path.remove(installed)
     return Link(server, _tables()[server])
 
 
@@ -42,7 +49,7 @@ class _Help:
     def __init__(self, of_the_class: str) -> None:
         self._of_the_class = of_the_class
 
-    def __get__(self, subject: Server | Tool | None, owner: type) -> str:
+    def __get__(self, subject: Servers | Server | Tool | None, owner: type) -> str:
         try:
             return self._of_the_class if subject is None else subject._manual()
         except McpError as error:
@@ -115,13 +122,17 @@ class Server:
 
 
 class Servers:
-    """The user's MCP servers, by name. Each is connected when it is first used.
-
-    await rlm.mcp.SERVER.TOOL(name=value) calls a tool, and returns its structured result or else its text.
-    help(rlm.mcp.SERVER) and await rlm.mcp.SERVER.tools() list the tools. A failure raises rlm.mcp.Error.
-    """
-
+    __doc__ = _Help("The user's MCP servers, by name.")
     Error = McpError
+
+    def _manual(self) -> str:
+        return "\n".join(
+            [
+                "await rlm.mcp.SERVER.TOOL(name=value) calls a tool, and returns its structured result or its text.",
+                "help(rlm.mcp.SERVER) and await rlm.mcp.SERVER.tools() list the tools. A failure raises rlm.mcp.Error.",
+                *(f"{name}: {table['description']}" for name, table in _tables().items() if "description" in table),
+            ]
+        )
 
     def __getattr__(self, name: str) -> Server:
         _refuse_private(name)

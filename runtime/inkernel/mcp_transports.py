@@ -47,7 +47,7 @@ class Transport:
         if not (value := os.environ.get(found[1], "").strip()):
             raise McpError(
                 f"rlm.mcp.{self._name} needs the variable {found[1]}; the user must set it where the swarm is started "
-                "(a model provider's key never reaches a kernel)"
+                "(and list it in sandbox_variables, in a sandbox). A model provider's key never reaches a kernel"
             )
         self._filled_in[value] = found[0]
         return value

@@ -35,9 +35,10 @@ def test_an_agent_calls_tools_and_keeps_them_across_a_new_kernel(shoal):
     )
     assert "trust" in shoal.refusal("run", "hello")
     shoal("trust")
+    (shoal.project / "mcp.py").write_text("raise ImportError('this is not the package')")
     shoal.env |= {"MY_TOKEN": TOKEN, "UNRELATED": "yes"}
     requests = shoal.run(
-        "import sys; print('mcp' in sys.modules); shop = rlm.mcp.my_shop; add = shop.add; help(shop); help(add)",
+        "import sys; print('mcp' in sys.modules); shop = rlm.mcp.my_shop; add = shop.add; help(rlm.mcp); help(shop); help(add)",
         "import asyncio; print(await asyncio.gather(add(a=2, b=3), shop.get_stock(name='tea'), shop.picture()))\n"
         "print(await shop.variable(name='UNRELATED'), [tool.name for tool in await shop.tools()][:2])",
         "add(a=1); await shop.refuse()",
@@ -49,6 +50,7 @@ def test_an_agent_calls_tools_and_keeps_them_across_a_new_kernel(shoal):
     manual, results, refusal, typo, unknown = requests[-1].texts("tool")
     assert "my_shop" in requests[0].mail
     assert manual.startswith("False") and "Prices are in cents." in manual and '"required": ["a"]' in manual
+    assert "my_shop: Our stock" in manual
     assert "await rlm.mcp.my_shop.add(a: int, b: int = ...)" in manual and "Add two numbers." in manual
     assert "[5, {'name': 'tea', 'count': 3}, ['a dot', {'type': 'image', 'data': b'\\x89PNG'" in results
     assert "unset ['add', 'get-stock']" in results
