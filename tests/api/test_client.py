@@ -47,6 +47,8 @@ def test_importing_shoal_imports_nothing_else():
 
 
 def total_class(secret=""):
+    unrelated = threading.Lock()  # noqa: F841  pydantic keeps this function's variables, which must not be pickled
+
     class Total(BaseModel):
         sum: int
 
