@@ -129,7 +129,7 @@ def run(
 @click.argument("path", default=".", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @json_option
 def demo(path: Path, as_json: bool) -> int:
-    """Survey the files under PATH with a real swarm and a scripted model. Needs no key."""
+    """Analyse the files under PATH with a real swarm and a scripted model. Needs no key."""
     from shoal.cli.demo.run import run_demo
 
     return run_demo(path, as_json)

@@ -155,10 +155,7 @@ def test_the_demo_computes_true_facts(shoal):
     (shoal.project / "picture.png").write_bytes(b"\x89PNG\0\0\0\1")
     shoal.env = {name: shoal.env[name] for name in ("PATH", "HOME", "SHOAL_HOME")}
     done = shoal("demo")
-    assert "scripted" in done.stderr and "by 3 child agents with a scripted model" in done.stdout
-    assert (
-        "20 text files with 250 lines; 1 binary" in done.stdout and "20 Python functions and 20 classes" in done.stdout
-    )
-    assert "21  m19.py:2 f" in done.stdout
+    assert "scripted" in done.stderr and "20 text files with 250 lines" in done.stdout and "20 functions" in done.stdout
+    assert "`A.f` is 21 lines long" in done.stdout and "Skipped, binary: `picture.png`" in done.stdout
     Path(shoal.project / "empty").mkdir()
-    assert "0 text files" in shoal("demo", "empty").stdout
+    assert "nothing to read" in shoal("demo", "empty").stdout

@@ -25,4 +25,4 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(own_shoal, tmp_path):
 
     own_shoal.command = [str(tmp_path / "venv" / "bin" / "shoal")]
     (own_shoal.project / "a.py").write_text("def f():\n    pass\n")
-    assert "1 Python functions" in own_shoal("demo").stdout
+    assert "1 function;" in own_shoal("demo").stdout

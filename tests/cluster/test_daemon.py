@@ -61,7 +61,7 @@ def test_nothing_but_loopback_is_ever_contacted(own_shoal, tmp_path):
     script = 'ip link set lo up && strace -f --seccomp-bpf -e connect,sendto,sendmsg,sendmmsg -o "$1" sh -c "$0 demo; $0 down"'
     command = ["unshare", "-rn", "sh", "-c", script, *own_shoal.command, tmp_path / "trace"]
     done = subprocess.run(command, cwd=own_shoal.project, env=own_shoal.env, capture_output=True, text=True)
-    assert "1 text files" in done.stdout, done.stderr
+    assert "1 text file " in done.stdout, done.stderr
     trace = (tmp_path / "trace").read_text()
     addresses = {text.removeprefix("::ffff:") for text in re.findall(r'(?:inet_addr\(|AF_INET6, )"(.*?)"', trace)}
     assert addresses and all(ipaddress.ip_address(address).is_loopback for address in addresses), addresses
