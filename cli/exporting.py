@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from shoal.cli.repl.blocks import Block, blocks_of, with_result
 from shoal.cluster.client import Client, Json
 
-_LANGUAGES = {"code": "python", "output": "text", "result": "json", "mail": "text"}
+_LANGUAGES = {"code": "python", "output": "text", "result": "json", "mail": "text", "aside": "text"}
 
 
 def as_markdown(client: Client, path: str, events: Iterable[Json]) -> Iterator[str]:

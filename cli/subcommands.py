@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import importlib
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 MODULES = {
     "swarm_commands": "run demo wait send stop pause resume ls",
@@ -44,6 +48,11 @@ class Subcommands(click.Group):
         own = {flag for parameter in self.get_params(ctx) for flag in parameter.opts}
         names_none = args[0].startswith("-") and args[0] not in own if args else not ctx.resilient_parsing
         return super().parse_args(ctx, ["repl", *args] if names_none else args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        repl = find("repl") if incomplete.startswith("-") else None
+        items = super().shell_complete(ctx, incomplete) + (repl.shell_complete(ctx, incomplete) if repl else [])
+        return list({item.value: item for item in items}.values())
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({name for module in MODULES for name in _commands_in(module)})

@@ -21,6 +21,8 @@ from shoal.runtime.errors import UsageError
 if TYPE_CHECKING:
     from shoal.cli.repl.loop import Repl
 
+_NOTHING_WAITS = "no plan or question is waiting"
+
 
 def show_help(repl: Repl, text: str) -> None:
     from shoal.cli.repl.keys import KEYS
@@ -64,7 +66,7 @@ def resume(repl: Repl, text: str) -> None:
     if text.strip() and not text.strip().startswith("-"):
         _go_to(repl, " ".join(split(text)))
     elif text.strip() or is_held:
-        call("resume", repl.agent(), *split(text))
+        call("resume", repl.agent(), *split(text), quietly=True)
     else:
         choose_agent(repl, "")
 
@@ -147,6 +149,8 @@ def export(repl: Repl, text: str) -> None:
 def approve(repl: Repl, text: str) -> None:
     """A plan that is on the screen is the one meant, and need not be printed again."""
     question, words = repl.conversation.question, split(text)
+    if question is None and not words:
+        raise UsageError(_NOTHING_WAITS)
     if question and question["kind"] == "plan" and words in ([], ["--edit"]):
         repl.conversation.answer(question, "approve", answering.edited(question) if words else None)
     else:
@@ -155,7 +159,7 @@ def approve(repl: Repl, text: str) -> None:
 
 def reject(repl: Repl, text: str) -> None:
     if (question := repl.conversation.question) is None:
-        raise UsageError("no plan or question is waiting")
+        raise UsageError(_NOTHING_WAITS)
     repl.conversation.answer(question, "reject", text.strip() or None)
 
 

@@ -11,11 +11,14 @@ from shoal.cluster.client import Client, Json
 from shoal.runtime.errors import Damaged, StoreUnavailable
 from shoal.runtime.text import counted
 
-Kind = Literal["user", "prose", "code", "output", "diff", "result", "mail", "question", "title", "note", "error"]
+Kind = Literal[
+    "user", "prose", "code", "output", "diff", "result", "mail", "aside", "question", "title", "note", "error"
+]
 
 PROMPT = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 MAX_FILES_NAMED = 8
 MAX_RESULT_CHARACTERS = 200_000
+_FROM_AN_AGENT = re.compile(r"^\[(\w+ from your |Your child )", re.MULTILINE)
 _INTRODUCTION = re.compile(r"\[You are [^\n]*\](\n\n|$)")
 
 
@@ -59,7 +62,7 @@ def _read(event: Json) -> list[Block]:
         case "interrupted":
             return [Block("prose", text), Block("note", "interrupted")]
         case "compacted":
-            return [Block("mail", f"[The conversation so far was summarised.]\n{text}")]
+            return [Block("aside", text)]
         case "refinement_asked":
             return [Block("note", "reviewing this history for a lesson worth keeping")]
         case "refinement_ended":
@@ -77,9 +80,14 @@ def _mail(event: Json) -> list[Block]:
     introduction = _INTRODUCTION.match(text)
     position = introduction.end() if introduction else 0
     for start, end in event.get("said") or ([(position, len(text))] if event["from_user"] else []):
-        blocks += [Block("mail", text[position:start].strip()), Block("user", text[start:end])]
+        blocks += [not_the_users(text[position:start]), Block("user", text[start:end])]
         position = end
-    return [*blocks, Block("mail", text[position:].strip())]
+    return [*blocks, not_the_users(text[position:])]
+
+
+def not_the_users(text: str) -> Block:
+    """What other agents say is worth a few lines, and what the runtime tells the model is worth one."""
+    return Block("mail" if _FROM_AN_AGENT.search(text) else "aside", text.strip())
 
 
 def _changed(files: list[str]) -> str:

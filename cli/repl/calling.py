@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import re
 import shlex
 from dataclasses import dataclass
@@ -51,11 +53,13 @@ def parse(command: click.Command, words: list[str]) -> click.Context:
     return command.make_context(f"shoal {command.name}", words)
 
 
-def call(name: str, *words: str) -> None:
+def call(name: str, *words: str, quietly: bool = False) -> None:
     """The REPL shows what the agent does, so a command that would wait for that is told not to."""
     command = command_named(name)
     detach = ["--detach"] * any("--detach" in parameter.opts for parameter in command.params)
     with parse(command, [*detach, *words]) as context:
+        if quietly:
+            context.with_resource(contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())))
         command.invoke(context)
 
 

@@ -134,7 +134,9 @@ class Repl:
             raise ShoalError(f"cannot run {shell} ({error.strerror}); check $SHELL") from None
         finally:
             signal.signal(signal.SIGINT, before)
-        if code:
+        if code == -signal.SIGINT:
+            write("\n")
+        elif code:
             self.page.show(Block("note", f"exit code {code}" if code > 0 else f"ended by signal {-code}"))
 
     def agent(self, create: bool = False) -> str:

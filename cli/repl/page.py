@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 PIPE_COLUMNS = 120
 MAX_OPEN_CHARACTERS = 6000
 _JOINED = {
+    ("user", "aside"),
+    ("aside", "note"),
+    ("note", "aside"),
     ("output", "diff"),
     ("diff", "note"),
     ("code", "output"),

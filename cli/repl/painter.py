@@ -19,7 +19,7 @@ from shoal.cli.terminal import has_colour, is_capable
 from shoal.runtime.text import counted, inert
 
 KEPT_FOLDS = 200
-_HEAD_AND_TAIL = {"output": (4, 4), "mail": (3, 0), "user": (12, 3), "code": (40, 0), "result": (40, 0)}
+_HEAD_AND_TAIL = {"output": (4, 4), "mail": (4, 0), "user": (12, 3), "code": (40, 0), "result": (40, 0)}
 _DIFF_HEAD_AND_TAIL = (60, 4)
 _DIFF_START = re.compile(r"^--- .*\n\+\+\+ .*\n@@ ", re.MULTILINE)
 _DIFF_STYLES = (("--- ", "bold"), ("+++ ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
@@ -31,12 +31,13 @@ _GUTTERS = {
     "diff": ("± ", "  ", "magenta"),
     "result": ("= ", "  ", "bold green"),
     "mail": ("« ", "  ", "blue"),
+    "aside": ("· ", "  ", "dim"),
     "question": ("? ", "  ", "bold yellow"),
     "title": ("── ", "   ", "cyan"),
     "note": ("· ", "  ", "dim"),
     "error": ("✗ ", "  ", "bold red"),
 }
-_TEXT_STYLES = {"user": "bold", "title": "bold cyan", "mail": "dim", "note": "dim", "error": "red"}
+_TEXT_STYLES = {"user": "bold", "title": "bold cyan", "mail": "dim", "aside": "dim", "note": "dim", "error": "red"}
 _THEME = Theme(
     {
         "markdown.code": "cyan",
@@ -94,6 +95,8 @@ class Painter:
         text = inert(block.text).strip("\n").rstrip().expandtabs(4)
         if block.kind in ("prose", "question"):
             return Markdown(text)
+        if block.kind == "aside" and not block.whole:
+            return self._gist(block, " ".join(text.split()), room)
         is_diff = block.kind in ("output", "diff") and bool(_DIFF_START.search(text))
         if block.kind in ("code", "result"):
             language = "json" if block.kind == "result" else "bash" if text.startswith("%%bash") else "python"
@@ -106,6 +109,20 @@ class Painter:
             lines = self._folded(block, lines, room, *(_DIFF_HEAD_AND_TAIL if is_diff else _HEAD_AND_TAIL[block.kind]))
         return Text("\n").join(lines)
 
+    def _keep(self, block: Block) -> int:
+        number = max(self.folds, default=0) + 1
+        self.folds[number] = block
+        self.folds.pop(number - KEPT_FOLDS, None)
+        return number
+
+    def _gist(self, block: Block, words: str, room: int) -> Text:
+        line = Text(words.removeprefix("[").removesuffix("]"), "dim")
+        if line.cell_len > room:
+            more = f" (/unfold {self._keep(block)})"
+            line.truncate(max(room - len(more), 1), overflow="ellipsis")
+            line.append(more, "italic")
+        return line
+
     def _folded(self, block: Block, lines: list[Text], room: int, head: int, tail: int) -> list[Text]:
         hidden = len(lines) - head - tail if len(lines) > head + tail + 2 else 0
         shown = lines[:head] + lines[head + hidden :]
@@ -115,9 +132,7 @@ class Painter:
             return lines
         for line in too_long:
             line.truncate(longest, overflow="ellipsis")
-        number = max(self.folds, default=0) + 1
-        self.folds[number] = block
-        self.folds.pop(number - KEPT_FOLDS, None)
+        number = self._keep(block)
         what = counted(hidden, "more line") if hidden else "cut short"
         shown.insert(head if hidden else len(shown), Text(f"… {what} (Ctrl+O or /unfold {number})", "dim italic"))
         return shown

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from shoal.cli.repl.blocks import Block, blocks_of
+from shoal.cli.repl.blocks import Block, blocks_of, not_the_users
 from shoal.cluster.client import Json
 
 MAX_DIFFS_PER_CELL = 20
@@ -70,7 +70,7 @@ class Transcript:
     def _without_own_doings(self, blocks: list[Block]) -> list[Block]:
         while self._own_doings and blocks:
             told = self._own_doings.pop()
-            blocks = [Block("mail", b.text.replace(told, "").strip()) if b.kind == "mail" else b for b in blocks]
+            blocks = [b if b.kind == "user" else not_the_users(b.text.replace(told, "")) for b in blocks]
         return [block for block in blocks if block.text]
 
     def abandon(self) -> list[Block]:

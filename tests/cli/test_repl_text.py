@@ -64,7 +64,9 @@ def test_a_reply_that_begins_again_says_so():
     assert "began again" in note.text and prose.text == "Something else."
 
 
-@pytest.mark.parametrize("kind", ["user", "prose", "code", "output", "result", "mail", "question", "note", "error"])
+@pytest.mark.parametrize(
+    "kind", ["user", "prose", "code", "output", "result", "mail", "aside", "question", "note", "error"]
+)
 def test_no_block_carries_a_control_character_or_overflows(kind):
     text = "a\x1b]0;title\x07b\x9b2J\rc &#13;&#12;&#27; [x](http://h/\x1b) List<int> [bold]x " + "漢字" * 70 + "\tend"
     lines = Painter().paint(Block(kind, text, whole=True), 60)
