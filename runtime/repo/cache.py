@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 """Raise it whenever the same file would be screened, measured or split in another way."""
 MAX_CACHE_FILES = 64
 

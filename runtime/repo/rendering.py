@@ -28,8 +28,9 @@ def numbered_tokens(text: str, lines: int) -> int:
     return tokens_in(byte_length(text) + (text[-1:] not in ("", "\n")) + digits + lines * _GUTTER)
 
 
-def line_bytes(line: str, last_number: int) -> int:
-    return byte_length(line) + len(str(last_number)) + _GUTTER + 1
+def margin_bytes(number: int) -> int:
+    """What showing the line with this number adds to it."""
+    return len(str(number)) + _GUTTER + 1
 
 
 def header(path: str, start: int, end: int, lines: int, columns: tuple[int, int] | None, marked: bool) -> str:
@@ -62,7 +63,7 @@ def excerpt(lines: list[str], start: int, end: int) -> list[str]:
         line = lines[number - 1]
         if (excess := len(line) - MAX_READ_LINE_CHARACTERS) > 0:
             line = f"{line[:MAX_READ_LINE_CHARACTERS]} [... {excess:,} more characters in this line]"
-        room -= len(line) + len(str(number)) + _GUTTER + 1
+        room -= len(line) + margin_bytes(number)
         if room < 0:
             break
         taken.append(line)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,37 +13,14 @@ from shoal.runtime.repo import index, rendering, syntax
 from shoal.runtime.repo.changes import Changes, changes_since, starting_commit
 from shoal.runtime.repo.folder import FileChanged, Folder, NotText, shown, split_lines
 from shoal.runtime.repo.languages import language_of
-from shoal.runtime.repo.patterns import Globs, folders_of, literal
+from shoal.runtime.repo.patterns import Globs
 from shoal.runtime.repo.records import File, Hit, Hits, Import, Outline
-from shoal.runtime.repo.resolving import Resolver
 from shoal.runtime.repo.searching import Search
 from shoal.runtime.repo.sharding import Shard, make_shards
 from shoal.runtime.repo.summary import summarise
 from shoal.runtime.repo.touched import Touched, Trail
+from shoal.runtime.repo.view import AnyPath, SomePaths, UnknownPath, View
 from shoal.runtime.text import counted
-
-AnyPath = str | os.PathLike[str] | File
-SomePaths = AnyPath | Iterable[AnyPath]
-_READABLE_ON_REQUEST = ("generated", "vendored", "too large")
-
-
-@dataclass
-class _View:
-    """The tree as it was at one time."""
-
-    root: Path
-    index: index.Index
-    changes: Changes
-    files: list[File]
-    set_aside: dict[str, str]
-
-    @cached_property
-    def folders(self) -> set[str]:
-        return {folder[:-1] for path in self.index.files for folder in folders_of(path)} | {"."}
-
-    @cached_property
-    def resolver(self) -> Resolver:
-        return Resolver([*self.index.files, *self.index.set_aside], self.root.name)
 
 
 class Repo:
@@ -73,7 +47,7 @@ class Repo:
         self._include = Globs(include).globs
         self._live = live
         self._trail = Trail()
-        self._latest: _View | None = None
+        self._latest: View | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_latest": None}
@@ -110,17 +84,17 @@ class Repo:
         self._look()
 
     def text(self, path: AnyPath) -> str:
-        name = self._name(path)
+        name = self._view.name(path)
         try:
-            return self._text(name)
-        except (FileChanged, _Unknown):
+            return self._view.text(name)
+        except (FileChanged, UnknownPath):
             if not self._live:
                 raise
         self._look()
-        return self._text(name)
+        return self._view.text(name)
 
     def read(self, path: AnyPath, start: int = 1, end: int | None = None) -> str:
-        name, lines = self._name(path), split_lines(self.text(path))
+        name, lines = self._view.name(path), split_lines(self.text(path))
         if not lines:
             return f"[{name} is empty]"
         if min(start, end or 0) < 0:
@@ -137,7 +111,7 @@ class Repo:
 
     def search(self, regex: str | re.Pattern[str], glob: SomePaths | None = None, limit: int | None = 100) -> Hits:
         search, known, hits = Search(regex), self._current().index.files, Hits()
-        globs = None if glob is None else Globs(self._globs(glob))
+        globs = None if glob is None else self._view.globs(glob)
         paths = [path for path in known if globs is None or globs.match(path)]
         if globs and not paths:
             raise UsageError(f"no file matches {glob!r}; write a glob as in .gitignore, such as *.py or src/api")
@@ -151,98 +125,35 @@ class Repo:
                     hits.cut = True
                     return hits
                 hits.append(Hit(path, line, found))
-            self._trail.note_search(globs and globs.globs, path)
+            self._trail.note_search(globs.globs if globs else None, path)
         return hits
 
     def outline(self, path: AnyPath) -> Outline:
-        name = self._name(path)
+        name = self._view.name(path)
         outline = Outline(syntax.definitions(name, self.text(path)))
         self._trail.parsed.add(name)
         return outline
 
     def imports(self, path: AnyPath) -> list[Import]:
-        name, text = self._name(path), self.text(path)
+        name, text = self._view.name(path), self.text(path)
         imports = self._view.resolver.imports(name, language_of(name, text), syntax.imports(name, text))
         self._trail.parsed.add(name)
         return imports
 
     def shards(self, max_tokens: int, paths: SomePaths | None = None) -> list[Shard]:
         view = self._current()
-        files = view.files if paths is None else self._chosen(view, paths)
+        files = view.files if paths is None else view.chosen(paths)
         return make_shards(self._folder, files, view.changes.hunks, max_tokens)
 
     @property
-    def _view(self) -> _View:
+    def _view(self) -> View:
         return self._latest or self._look()
 
-    def _current(self) -> _View:
+    def _current(self) -> View:
         return self._look() if self._live else self._view
 
-    def _look(self) -> _View:
+    def _look(self) -> View:
         built = index.build(self._folder, Globs(self._include), self._latest.index if self._latest else None)
         changes = changes_since(self.root, self._commit) if self._commit else self._given_changes
-        files = [file for path, file in built.files.items() if path not in changes.unchanged]
-        set_aside = (
-            dict.fromkeys(sorted(changes.deleted - built.files.keys()), f"deleted: since {self.since}")
-            | {path: f"unchanged: since {self.since}" for path in built.files if path in changes.unchanged}
-            | built.set_aside
-        )
-        self._latest = _View(self.root, built, changes, files, set_aside)
+        self._latest = View(self._folder, built, changes, self.since)
         return self._latest
-
-    def _name(self, path: AnyPath) -> str:
-        name = path.path if isinstance(path, File) else os.fspath(path)
-        if name in self._view.index.files:
-            return name
-        name = os.path.normpath(name)
-        if os.path.isabs(name):
-            folder, last = os.path.split(name)
-            name = os.path.relpath(os.path.join(os.path.realpath(folder), last), self.root)
-        return name if name.isprintable() else shown(name)
-
-    def _text(self, name: str) -> str:
-        view = self._view
-        if file := view.index.files.get(name):
-            return self._folder.checked_text(name, file.digest)
-        reason = next((view.set_aside[key] for key in (name, *folders_of(f"{name}/")) if key in view.set_aside), None)
-        if reason is None:
-            raise _Unknown(_unknown(name, view))
-        folder = os.path.dirname(self.root / name)
-        if not reason.startswith(_READABLE_ON_REQUEST) or os.path.realpath(folder) != folder:
-            raise UsageError(f"{name} is set aside ({reason}), so it is not read")
-        try:
-            return self._folder.text(name)
-        except NotText as error:
-            raise UsageError(f"{name} cannot be read as text ({error})") from None
-
-    def _globs(self, paths: SomePaths) -> list[str]:
-        """Anchors those that are paths, so that `main.py` does not also stand for `docs/main.py`."""
-        globs = []
-        for path in [paths] if isinstance(paths, str | os.PathLike | File) else paths:
-            name = self._name(path)
-            is_path = name in self._view.index.files or not isinstance(path, str) or os.path.isabs(path)
-            globs.append(literal(name) if is_path or name in self._view.folders else str(path))
-        return globs
-
-    def _chosen(self, view: _View, paths: SomePaths) -> list[File]:
-        globs = Globs(self._globs(paths))
-        for glob in globs.unmatched(view.index.files):
-            raise UsageError(_unknown(glob, view))
-        return [file for file in view.files if globs.match(file.path)]
-
-
-class _Unknown(UsageError):
-    pass
-
-
-def _unknown(name: str, view: _View) -> str:
-    paths, last = view.index.files, os.path.basename(name).lower()
-    if reason := view.set_aside.get(name) or view.set_aside.get(f"{name}/"):
-        return f"{name} is set aside ({reason}); open the repo with include=[{name!r}] to count it"
-    if inside := [path for path in paths if path.startswith(f"{name}/")]:
-        return f"{name} is a folder; name a file, such as {inside[0]}"
-    near = [path for path in paths if os.path.basename(path).lower() == last]
-    near = near or difflib.get_close_matches(name, [path for path in paths if path[:2] == name[:2]][:2000], cutoff=0.8)
-    return f"there is no {name} in {shown(str(view.root))}; " + (
-        f"did you mean {' or '.join(near[:3])}?" if near else "its `files` lists what there is"
-    )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shoal.runtime.repo.folder import digest_of
 from shoal.runtime.repo.grouping import group, lot
 from shoal.runtime.repo.records import Definition
-from shoal.runtime.repo.rendering import byte_length, line_bytes
+from shoal.runtime.repo.rendering import byte_length, margin_bytes
 
 _BETWEEN_DEFINITIONS = 1000
 _PREAMBLE = ("#", "//", "/*", "*", "@", "template")
@@ -26,7 +26,10 @@ class Cut(NamedTuple):
 
 def split(lines: list[str], definitions: list[Definition], extra: dict[int, int], limit: int) -> list[Cut]:
     """`limit` is in bytes as shown. `extra` has, by line number, the bytes that are shown beside that line."""
-    weights = [line_bytes(line, len(lines)) + extra.get(number, 0) for number, line in enumerate(lines, 1)]
+    margin = margin_bytes(len(lines))
+    weights = [len(line.encode()) + margin for line in lines]
+    for number, size in extra.items():
+        weights[number - 1] += size
     cuts = []
     for rows in _groups(lines, weights, _edges(lines, definitions), limit):
         size = sum(weights[rows.start : rows.stop])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import re
+import time
 from typing import TYPE_CHECKING
 
 from shoal.runtime.errors import UsageError
@@ -17,8 +18,12 @@ from shoal.runtime.text import one_line
 if TYPE_CHECKING:
     from tree_sitter import Language, Node, Query
 
-MAX_PARSED_CHARACTERS = 4 * 2**20
-"""A syntax tree takes up to a hundred times the memory of its text."""
+MAX_PARSED_CHARACTERS = 2 * 2**20
+"""A syntax tree can take 150 times the memory of its text."""
+MAX_PARSE_SECONDS = 3.0
+"""Of CPU. Tables of data and text that is not really code can take minutes."""
+_CHUNK_BYTES = 4096
+_COMMAS_IN_A_TABLE = 0.1
 _MAX_DEPTH = 200
 _HOLD_METHODS = frozenset({"class", "struct", "impl", "trait", "interface"})
 _WRAPPERS = frozenset({"decorated_definition", "template_declaration", "export_statement"})
@@ -26,7 +31,7 @@ _PROSE_CELL = re.compile(r"^# %% cell \d+ \[(?!code).*?(?=^# %% cell |\Z)", re.D
 
 
 class Unparsed(UsageError):
-    """There is no grammar for the file, or it is too large."""
+    """There is no grammar for the file, or it is too large or too slow."""
 
 
 def definitions(path: str, text: str) -> list[Definition]:
@@ -54,6 +59,8 @@ def definitions(path: str, text: str) -> list[Definition]:
 
 
 def definitions_if_known(path: str, text: str) -> list[Definition]:
+    if text.count(",") > _COMMAS_IN_A_TABLE * len(text):  # slow to parse, with nothing to find
+        return []
     try:
         return definitions(path, text)
     except Unparsed:
@@ -101,10 +108,19 @@ def _matches(grammar: Grammar, patterns: str, path: str, text: str) -> list[dict
 
     if path.endswith(".ipynb"):
         text = _PROSE_CELL.sub(lambda cell: "\n" * cell[0].count("\n"), text)
-    tree = Parser(language).parse(text.encode())
-    cursor = QueryCursor(_query(grammar, patterns))
+    data, cursor = text.encode(), QueryCursor(_query(grammar, patterns))
     cursor.set_max_start_depth(_MAX_DEPTH)
-    matches = sorted(cursor.matches(tree.root_node), key=lambda match: match[0])
+    deadline = time.thread_time() + MAX_PARSE_SECONDS
+
+    def is_late(*_: object) -> bool:
+        return time.thread_time() > deadline
+
+    # Once it is late, the text ends there.
+    tree = Parser(language).parse(lambda start, _: b"" if is_late() else data[start : start + _CHUNK_BYTES])
+    assert tree is not None
+    matches = sorted(cursor.matches(tree.root_node, progress_callback=is_late), key=lambda match: match[0])
+    if is_late():
+        raise Unparsed(f"{path} took over {MAX_PARSE_SECONDS:g} s to parse; search it")
     return [{name: nodes[0] for name, nodes in captures.items()} for _, captures in matches]
 
 

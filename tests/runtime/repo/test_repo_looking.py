@@ -4,7 +4,7 @@ import re
 import pytest
 
 from shoal.runtime.errors import UsageError
-from shoal.runtime.repo import Repo
+from shoal.runtime.repo import Repo, syntax
 from shoal.runtime.repo.searching import Search
 
 PATTERNS = [
@@ -61,6 +61,7 @@ def test_search_says_when_it_is_cut_and_takes_globs(tree):
         ("a.{c,h}", {"src/a.c", "src/a.h"}),
         (["*.c", "!*_test.c"], {"src/a.c", "top.c"}),
         ([".", "!src/"], {"top.c"}),
+        (f"{tree.root}/src/*.h", {"src/a.h"}),
         ("!src/", {"top.c"}),
         (tree.root / "src/a.c", {"src/a.c"}),
     ):
@@ -130,6 +131,14 @@ def test_outlines(tree, name):
 def test_a_language_with_no_grammar_is_not_passed_off_as_empty(tree):
     with pytest.raises(UsageError, match="none of the languages"):
         Repo(tree.write({"a.rb": "def f; end"})).outline("a.rb")
+
+
+def test_a_file_that_is_too_slow_to_parse_is_still_sharded(tree, monkeypatch):
+    monkeypatch.setattr(syntax, "MAX_PARSE_SECONDS", -1)
+    repo = Repo(tree.write({"a.py": "def f():\n    pass\n\n" * 500}))
+    with pytest.raises(UsageError, match="to parse; search it"):
+        repo.outline("a.py")
+    assert {shard.parts[0].start % 3 for shard in repo.shards(500)} == {1}
 
 
 IMPORTS = {
