@@ -22,6 +22,7 @@ from shoal.runtime.packing import Packed, pack, schema_on_wire, unpack
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.swarm.agent_desk import AgentDesk
+from shoal.runtime.workspace import changes
 
 EXPLORER, VERIFIER = "explorer", "verifier"
 MAX_TRIALS = 3
@@ -182,7 +183,12 @@ class Crew:
                     "nothing was merged, as the verifier has not passed this version of the child's work; "
                     "call `await rlm.crew.verify(task, child.name)` first"
                 )
-            return await self._merge_past_gate(child, work, conduct)
+            try:
+                return await self._merge_past_gate(child, work, conduct)
+            except MergeConflict as error:
+                raise MergeConflict(
+                    f"{changes.cause_of(error)}. Use rlm.crew.execute to have the executor resolve it"
+                ) from None
 
     async def _merge_past_gate(self, child: str, work: Work, conduct: Conduct) -> list[str]:
         if not conduct.gates:

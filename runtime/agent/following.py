@@ -43,7 +43,7 @@ async def _catch_up(ledger: Ledger, member: str, folders: Folders, worktree: Kep
         async with worktree.lock():
             marked, replaced = await changes.bring_in(folders.copies.objects, work.base, order.tree, worktree.root)
     except MergeConflict as error:
-        return f"[Your worktree could not catch up with your parent's directory: {str(error).partition('. ')[0]}.]\n"
+        return f"[Your worktree could not catch up with your parent's directory: {changes.cause_of(error)}.]\n"
     await _settle(folders, worktree, order.tree, stage=False)
     await ledger.record(member, "merged", order.tree)
     remarks = []

@@ -52,7 +52,9 @@ def create_file(parent: int, name: str, mode: int = 0o666) -> BinaryIO:
 
 def remove_folder(root: Path | str) -> None:
     """Read-only parts too. Nothing may be running in it."""
-    for parent, _, _ in os.walk(root):
-        with contextlib.suppress(OSError):
-            os.chmod(parent, 0o700)
+    for parent, folders, _ in os.walk(root):
+        for path in (parent, *(f"{parent}/{name}" for name in folders)):  # one that is unreadable is never a parent
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
     shutil.rmtree(root, ignore_errors=True)

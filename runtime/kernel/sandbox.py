@@ -45,12 +45,12 @@ def system_program(name: str) -> str | None:
 def unavailable() -> str | None:
     """Why bubblewrap cannot be used on this machine, and the fix."""
     global _proved
-    if _proved:
-        return None
     if sys.platform != "linux":
         return "bubblewrap runs only on Linux; use a Linux machine or container"
     if _bubblewrap() is None:
         return "bubblewrap (bwrap) is not installed; install the package bubblewrap"
+    if _proved:
+        return None
     try:
         with command(Walls(visible=[EVERYTHING], pinned=["/usr"]), ["/bin/sh", "-c", ":"], "/", {}) as (line, passed):
             done = subprocess.run(

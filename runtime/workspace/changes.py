@@ -19,12 +19,17 @@ Content = tuple[int, bytes]
 Contents = dict[str, Content]
 
 CONFLICTS_SHOWN = 20
+_ADVICE = ". Read `await child.diff()` and make those edits yourself, or start a new child from the files as they are"
 
 
 class _Clash(Exception):
     def __init__(self, marked: Content | None = None) -> None:
         self.marked = marked
         """The file with conflict markers, if it is text."""
+
+
+def cause_of(conflict: MergeConflict) -> str:
+    return str(conflict).removesuffix(_ADVICE)
 
 
 async def _both_sides(objects: Objects, before: str, after: str) -> tuple[Contents, Contents]:
@@ -103,10 +108,8 @@ def _merge(
             else:
                 conflicts.append(clean(path))
     if conflicts:
-        raise MergeConflict(
-            f"nothing was merged, as both sides changed the same part of: {', '.join(conflicts[:CONFLICTS_SHOWN])}. "
-            "Read `await child.diff()` and make those edits yourself, or start a new child from the files as they are"
-        )
+        named = ", ".join(conflicts[:CONFLICTS_SHOWN])
+        raise MergeConflict(f"nothing was merged, as both sides changed the same part of: {named}{_ADVICE}")
     changes = {path: content for path, content in merged.items() if content != ours[path]}
     try:
         _apply(root, changes)

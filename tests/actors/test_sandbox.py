@@ -1,9 +1,7 @@
 """What cells and gates can and cannot do under --sandbox, tried on files and servers that the tests make."""
 
 import json
-import shutil
 import socket
-import subprocess
 
 import psutil
 import pytest
@@ -129,8 +127,28 @@ def test_nothing_that_an_agent_leaves_behind_leads_the_runtime_outside(shoal, se
     assert list(secret.parent.iterdir()) == [secret] and secret.read_text() == "a private key" and not ran.exists()
 
 
-def test_it_is_refused_without_bubblewrap_or_around_a_home(shoal, tmp_path):
-    prompt = shoal.model.script("open('written', 'w')", Say("done"))
+def test_it_is_refused_where_the_workspace_holds_a_home(shoal):
     shoal.env["HOME"] = str(shoal.project)
-    assert "must stay out of reach" in shoal.refusal("run", prompt, *SANDBOX, code=1)
-    assert not (shoal.project / "written").exists()
+    line = shoal.refusal("run", shoal.model.script("open('written', 'w')", Say("done")), *SANDBOX, code=1)
+    assert "must stay out of reach" in line and not (shoal.project / "written").exists()
+
+
+def test_planning_writes_nothing_and_its_variables_outlast_it(shoal, tmp_path):
+    (shoal.project / "a").write_text("one")
+    shell = f"!echo two > a; echo two > {shoal.project}/a; touch {tmp_path}/stray; touch $TMPDIR/fine && echo FINE\n"
+    child = shoal.model.script(shell + "rlm.finish(open('a').read())")
+    name, prompt = shoal.detach(
+        f"{shell}kept = 42; open('a', 'w')",
+        f"child = await rlm({child!r}, workspace='worktree'); print(await child.result()); await child.merge()",
+        Say("a plan"),
+        "open('a', 'w').write(str(kept))",
+        Say("done"),
+        flags=["--plan"],
+    )
+    until(lambda: json.loads(shoal("approve", name, "--json").stdout), "the plan")
+    written, merged = shoal.model.requests(prompt)[-1].texts("tool")
+    assert written.count("Read-only file system") == 3 and "FINE" in written and "not approved yet" in written
+    assert merged.startswith("one\n") and "until the user has approved" in merged
+    assert (shoal.project / "a").read_text() == "one" and not (tmp_path / "stray").exists()
+    shoal("approve", name)
+    assert shoal("wait", name).stdout == "done\n" and (shoal.project / "a").read_text() == "42"
