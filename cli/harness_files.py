@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from shoal.cli.harness_client import HarnessClient
+from shoal.cli.terminal import note
 from shoal.cluster.client import Json
 from shoal.runtime.errors import UsageError
 from shoal.runtime.harness import bundles, front_matter, skill_source
@@ -19,13 +20,11 @@ FOLDERS = {
     "skill": "skills",
     "subagent": "subagents",
 }
-_OWN_FIELDS = ("id", "version", "title", "import", "status", "name", "description")
+_OWN_FIELDS = ("id", "version", "title", "import", "name", "description")
 
 
-def as_text(entry: Json) -> str:
+def _as_text(entry: Json) -> str:
     fields = {"id": entry["id"], "version": entry["version"], "title": entry["title"], "import": entry["module"]}
-    if entry.get("status") in ("unchecked", "refused"):
-        fields["status"] = entry["status"]
     return front_matter.write({k: v for k, v in fields.items() if v is not None} | entry["options"], entry["content"])
 
 
@@ -34,14 +33,18 @@ def _entry_files(folder: Path) -> list[tuple[str, Path]]:
 
 
 def export(harness: HarnessClient, scope: str, folder: Path) -> int:
-    """Afterwards the folder mirrors the scope. Files that have no id were never imported, and are left alone."""
-    entries = harness.ask("entries", scope=scope)
+    """The files of entries that this scope has never had are left alone: they may have come with a `git pull`."""
+    stored = harness.ask("entries", scope=scope)
+    entries = [entry for entry in stored if entry["status"] == "offered"]
+    if len(entries) < len(stored):
+        note(f"left out {len(stored) - len(entries):,} that have not passed the pinned rules")
     sources = {entry["id"]: harness.files(entry) for entry in entries}
+    ours = {*sources, *harness.ask("deleted", scope=scope)}
     known: dict[str, Path] = {}
     for _, file in _entry_files(folder):
         with contextlib.suppress(UsageError):
-            if id := front_matter.read(file)[0].get("id"):
-                known[str(id)] = file
+            if (id := str(front_matter.read(file)[0].get("id"))) in ours:
+                known[id] = file
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for file in known.values():
@@ -52,7 +55,7 @@ def export(harness: HarnessClient, scope: str, folder: Path) -> int:
             slug = "-".join(re.findall(r"[^\W_]+", entry["title"].lower()))[:50]
             file = known.get(entry["id"]) or folder / FOLDERS[entry["kind"]] / f"{slug}-{entry['id']}.md".lstrip("-")
             file.parent.mkdir(exist_ok=True)
-            file.write_text(as_text(entry), encoding="utf-8")
+            file.write_text(_as_text(entry), encoding="utf-8")
             bundles.write_folder(sources[entry["id"]], file.with_suffix(""))
     except OSError as error:
         raise UsageError(f"cannot write {error.filename} ({error.strerror}); fix that, and export again") from None
@@ -65,6 +68,7 @@ def edits_from(harness: HarnessClient, scope: str, folder: Path, force: bool, pr
         raise UsageError(f"{folder} has no entries; they are .md files in {', '.join(FOLDERS.values())} under it")
     stored = {entry["id"]: entry for entry in harness.ask("entries", scope=scope)}
     titled = {(entry["kind"], entry["title"]): entry for entry in stored.values() if entry["trigger"] == "import"}
+    deleted = set(harness.ask("deleted", scope=scope))
     edits, claimed = [], dict[str, Path]()
     for kind, file in files:
         edit: Json = _edit_in(kind, file) | {"scope": scope}
@@ -75,9 +79,8 @@ def edits_from(harness: HarnessClient, scope: str, folder: Path, force: bool, pr
             raise UsageError(f"{file} and {claimed[id]} are both {id}; take the id out of the copy, and retitle it")
         if old and old["kind"] != kind:
             raise UsageError(f"{file} has the id of a {old['kind']}; take the id out to make a new entry")
-        is_withheld = edit.pop("is_withheld")
-        if is_withheld and not old:
-            raise UsageError(f"{file} has not passed the pinned rules; read it, then remove it or its `status` line")
+        if id in deleted and not force:
+            raise UsageError(f"{file} has been deleted since the export; export again, or bring it back with --force")
         if kind == "skill":
             edit["bundle"] = _bundle(harness, edit["module"], file, old)
         if old is None:
@@ -114,7 +117,6 @@ def _edit_in(kind: str, file: Path) -> Json:
         "module": fields.get("import") if kind == "skill" else None,
         "bundle": None,
         "options": options,
-        "is_withheld": bool(fields.get("status")),
         "origin": str(file),
     }
 

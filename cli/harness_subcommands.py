@@ -152,11 +152,12 @@ def pin(rule: tuple[str, ...], scope: str, swarm: str | None) -> None:
 @group.command()
 @click.argument("entry", required=False)
 @click.option("--limit", type=click.IntRange(1, 10_000), default=30, show_default=True)
+@click.option("--scope", type=SCOPES)
 @swarm_option
 @json_option
-def history(entry: str | None, limit: int, swarm: str | None, as_json: bool) -> None:
+def history(entry: str | None, limit: int, scope: str | None, swarm: str | None, as_json: bool) -> None:
     """List the latest changes, to everything or to one entry."""
-    _show(HarnessClient(swarm).ask("history", reference=entry, limit=limit), as_json, display.changes)
+    _show(HarnessClient(swarm).ask("history", reference=entry, scope=scope, limit=limit), as_json, display.changes)
 
 
 @group.command()
@@ -202,7 +203,7 @@ def approve(ids: tuple[str, ...], swarm: str | None) -> None:
 @click.argument("ids", nargs=-1, required=True)
 @swarm_option
 def reject(ids: tuple[str, ...], swarm: str | None) -> None:
-    """Drop proposals, or delete withheld entries."""
+    """Drop proposals, or undo the edits that left entries withheld."""
     harness = HarnessClient(swarm)
     for id in ids:
         harness.decide(id, "reject")
@@ -243,7 +244,7 @@ def export(folder: Path, scope: str, swarm: str | None) -> None:
 
 @group.command("import")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--force", is_flag=True, help="Overwrite entries that have changed since the export.")
+@click.option("--force", is_flag=True, help="Overwrite entries that were changed or deleted since the export.")
 @click.option("--prune", is_flag=True, help="Delete the entries that have no file.")
 @scope_option
 @swarm_option

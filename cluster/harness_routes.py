@@ -14,7 +14,7 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
 from shoal.runtime.harness import bundles
 from shoal.runtime.harness.editing import MAX_ENTRIES
-from shoal.runtime.harness.entries import Cause, Edit, Kind
+from shoal.runtime.harness.entries import Cause, Edit, Kind, Scope
 from shoal.runtime.harness.refiner import MAX_FOCUS
 from shoal.runtime.harness.user_side import Where
 from shoal.runtime.storage import envelope, layout
@@ -35,6 +35,7 @@ class Query(Frozen):
 class Named(Frozen):
     where: Where
     reference: str | None = None
+    scope: Scope | None = None
     limit: int = Field(30, ge=1, le=10_000)
 
 
@@ -84,9 +85,15 @@ class HarnessRoutes:
         return web.json_response(await self.gateway.steward.harness.show(body.where, body.reference or ""))
 
     async def history(self, request: web.Request) -> web.Response:
-        """List changes, oldest first. Takes {where, reference?, limit?}; returns each with cause and texts."""
+        """List changes, oldest first. Takes {where, reference?, scope?, limit?}; returns each in full."""
         body = await bodies.read(request, Named)
-        return web.json_response(await self.gateway.steward.harness.history(body.where, body.reference, body.limit))
+        rows = await self.gateway.steward.harness.history(body.where, body.reference, body.scope, body.limit)
+        return web.json_response(rows)
+
+    async def deleted(self, request: web.Request) -> web.Response:
+        """List the entries that have been deleted. Takes {where, scope?}; returns their ids."""
+        body = await bodies.read(request, Named)
+        return web.json_response(await self.gateway.steward.harness.deleted(body.where, body.scope))
 
     async def proposals(self, request: web.Request) -> web.Response:
         """List the edits that wait for approval. Takes {where}; returns them as changes."""
@@ -146,6 +153,7 @@ def routes(gateway: Gateway) -> list[web.RouteDef]:
         web.post("/v1/harness/entries", own.entries),
         web.post("/v1/harness/entry", own.entry),
         web.post("/v1/harness/history", own.history),
+        web.post("/v1/harness/deleted", own.deleted),
         web.post("/v1/harness/proposals", own.proposals),
         web.post("/v1/harness/edits", own.edit),
         web.post("/v1/harness/decisions", own.decide),

@@ -7,7 +7,6 @@ import itertools
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -24,12 +23,12 @@ from shoal.runtime.harness.checking import Checker
 from shoal.runtime.harness.desk import HarnessDesk, usual_scope
 from shoal.runtime.harness.editing import MAX_ENTRIES
 from shoal.runtime.harness.entries import Cause, Citation, Edit, Entry
-from shoal.runtime.harness.index import Offer
+from shoal.runtime.harness.index import Line, Offer
 from shoal.runtime.harness.refiner import Refiner
 from shoal.runtime.harness.search import QUERY_CHARACTERS
 from shoal.runtime.harness.template import Template
 from shoal.runtime.harness.view import Row
-from shoal.runtime.packing import Packed, unpack
+from shoal.runtime.packing import Packed
 from shoal.runtime.storage import envelope
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
@@ -62,6 +61,7 @@ class Attendant:
         self._told_at: object = None
         self._serials = itertools.count()
         self._sweep: asyncio.Task[list[str]] | None = None
+        self._swept_for: list[Line] = []
         self._checker = Checker(self._agent, self.log, self.blobs, self.desk, self.thinker)
         self._refiner = Refiner(
             self.lease, self.log, self.store, self.desk, self.thinker, self._checker, self.tasks, self.changed
@@ -71,7 +71,11 @@ class Attendant:
     @property
     def is_busy(self) -> bool:
         """When this changes and `changed` is notified, an idle agent passes through `before_step` and `after_turn`."""
-        return bool(self._memory.asked) or (self._sweep is not None and not self._sweep.done())
+        return bool(self._memory.asked) or self._is_sweeping
+
+    @property
+    def _is_sweeping(self) -> bool:
+        return self._sweep is not None and not self._sweep.done()
 
     async def before_step(self) -> None:
         state = self.log.state
@@ -89,8 +93,13 @@ class Attendant:
         if news := telling.news(self._offer, self._memory.shown, self._agent, self._memory.forgettings > 0):
             note = [events.Noted(key=f"harness {self.log.length}", text=news[1], wakes=False)] if news[1] else []
             self.log.append(news[0], *note)
-        if self._offer.has_unchecked and not self.lease.depth and self._sweep is None:
-            self._sweep = self.tasks.spawn(self._checker.check())
+        self._check_backlog()
+
+    def _check_backlog(self) -> None:
+        """A root checks entries that are older than a rule, once for each set of rules that it meets."""
+        rules = [line for line in self._offer.lines if line.is_rule]
+        if self._offer.has_unchecked and not self.lease.depth and rules != self._swept_for and not self._is_sweeping:
+            self._swept_for, self._sweep = rules, self.tasks.spawn(self._checker.check())
             self._sweep.add_done_callback(lambda _: self.changed.notify())
 
     async def after_turn(self) -> None:
@@ -175,9 +184,8 @@ class Attendant:
 def _checked(fields: Packed) -> Edit:
     if len(fields.data) > MAX_EDIT_BYTES:
         raise UsageError(f"this edit has {len(fields.data):,} bytes; an entry is short, so name a file instead")
-    given: Any = unpack(fields)
     try:
-        edit = Edit.model_validate_json(clean(json.dumps(given, ensure_ascii=False)))
+        edit = Edit.model_validate_json(clean(json.dumps(json.loads(fields.data), ensure_ascii=False)))
     except ValidationError as error:
         problem = error.errors()[0]
         raise UsageError(f"{problem['loc'][0]}={problem['input']!r:.60} will not do: {problem['msg']}") from None

@@ -146,7 +146,9 @@ class HarnessDesk(UserSide):
             return wider
         if change.deed != "seconded" and (scope == "user" or (is_confined and scope != "swarm")):
             change = editing.as_proposal(shelf.state, change, edit)
-        await self._shelves.commit(shelf, *([change] if change.id == id else []))
+        if change.id == id:
+            await self._shelves.commit(shelf, change)
+        await shelf.flush()
         return receipt(change, scope)
 
     async def to_check(self, agent: str, only: str | None, most: int) -> tuple[list[Entry], list[Entry]]:
@@ -166,9 +168,12 @@ class HarnessDesk(UserSide):
         entry = reach.view.by_id(verdict.entry)
         if entry and (scope := reach.view.scope_of(entry)):
             shelf = await self._claimed(reach, scope)
+            last = await shelf.last_edit(entry.id) if verdict.objection and entry.agent == agent else None
             entry = shelf.state.entries.get(entry.id)
-            is_current = entry and entry.version == version and not entry.objection  # a refusal is final
-            await self._shelves.commit(shelf, *([verdict] if is_current else []))
+            if entry and entry.version == version and not entry.objection:  # a refusal is final
+                shelf.append(verdict)
+                await self._shelves.commit(shelf, *editing.after_refusal(shelf.state, last, verdict))
+            await shelf.flush()
 
     async def briefing(self, agent: str, query: str, most: int) -> tuple[list[Row], list[troubles.Trouble]]:
         """For a refinement: the entries that bear on it, and how the agent's descendants have failed."""

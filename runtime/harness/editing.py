@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 
 from shoal.runtime.errors import StaleEdit, UsageError
 from shoal.runtime.harness import search
 from shoal.runtime.harness.entries import BODY, ENTRY_ID, Cause, Edit, Entry, short_id, spell
-from shoal.runtime.harness.records import Changed, ScopeState
+from shoal.runtime.harness.records import ALTERING, Changed, Judged, ScopeState
 from shoal.runtime.harness.template import checked_options
 from shoal.runtime.text import clean
 
@@ -16,7 +17,6 @@ MAX_PROPOSALS = 200
 MAX_TITLE = 200
 MAX_CONTENT = {"rule": 1000, "prompt_note": 1000, "memory": 8000, "skill": 2000, "subagent": 20_000}
 MAX_ALL_RULES = 4000
-ALTERING = ("created", "updated", "deleted")
 _PREFIXES = {"rule": "r", "prompt_note": "n", "memory": "m", "skill": "s", "subagent": "t"}
 
 
@@ -124,7 +124,7 @@ def _replacing(state: ScopeState, id: str, before: Entry | None, after: Entry | 
         raise UsageError(f"a scope's rules can have {MAX_ALL_RULES:,} characters in all; shorten or remove one")
     rivals = state.titled(after.title) if after.kind == "subagent" else state.entries.values() if after.module else ()
     for rival in rivals:
-        if rival.id != after.id and (rival.kind, rival.module) == (after.kind, after.module):
+        if rival.id != after.id and not rival.objection and (rival.kind, rival.module) == (after.kind, after.module):
             raise UsageError(f"{rival.id} already has the name {after.module or after.title!r}; update that one")
     return Changed(
         id=id, deed="updated" if before else "created", entry=after.id, cause=cause, before=before, after=after
@@ -157,7 +157,7 @@ def vouch(state: ScopeState, id: str, entry: Entry) -> Changed:
     return _replacing(state, id, entry, after, Cause(approved=True, reason="approved"))
 
 
-def roll_back(state: ScopeState, id: str, change: Changed, force: bool) -> Changed:
+def roll_back(state: ScopeState, id: str, change: Changed, force: bool, cause: Cause) -> Changed:
     """Put back the fields that a change set. Later edits to its other fields are kept."""
     if change.deed not in ALTERING:
         raise UsageError(f"{change.id} ({change.deed}) altered no entry, so there is nothing to roll back")
@@ -170,12 +170,8 @@ def roll_back(state: ScopeState, id: str, change: Changed, force: bool) -> Chang
     if touched and is_as(before):
         raise UsageError(f"{change.entry} is already as it was before {change.id}")
     if not is_as(after) and not force:
-        offset = state.changes[change.id].offset
-        later = [
-            other
-            for other, filed in state.changes.items()
-            if filed.entry == change.entry and filed.offset > offset and filed.deed in ALTERING
-        ]
+        made = state.edits_to(change.entry)
+        later = made[made.index(change.id) + 1 :]
         raise StaleEdit(
             f"{change.id} conflicts with later edits to {change.entry}: {', '.join(later[-10:])}; "
             "roll those back first, newest first, or overwrite them with --force"
@@ -186,5 +182,14 @@ def roll_back(state: ScopeState, id: str, change: Changed, force: bool) -> Chang
         restored = before.model_copy(update=kept | {"version": version, "trigger": "rollback"})
         if now and restored.body != before.body:  # nobody has checked this mixture
             restored = restored.model_copy(update={"agent": before.agent or now.agent, "passed": (), "objection": None})
-    undone = _replacing(state, id, now, restored if before else None, Cause(trigger="rollback"))
+    undone = _replacing(state, id, now, restored if before else None, cause)
     return undone.model_copy(update={"answers": change.id})
+
+
+def after_refusal(state: ScopeState, last: Changed | None, verdict: Judged) -> list[Changed]:
+    """An update that is refused as it is made must not take the version before it out of service."""
+    if last and last.before and not last.before.objection and last.cause.trigger != "rollback":
+        cause = Cause(author="shoal", trigger="rollback", reason=f"it breaks a pinned rule: {verdict.objection}")
+        with contextlib.suppress(UsageError):  # another has taken its old name
+            return [roll_back(state, short_id("c", last.id, "refused"), last, False, cause)]
+    return []

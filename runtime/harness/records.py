@@ -14,6 +14,7 @@ from shoal.runtime.harness.search import folded
 from shoal.runtime.storage.log import Event, LogType
 
 Deed = Literal["created", "updated", "deleted", "seconded", "proposed", "rejected"]
+ALTERING = ("created", "updated", "deleted")
 
 
 class Changed(Event):
@@ -91,6 +92,10 @@ class ScopeState:
 
     def titled(self, title: str) -> list[Entry]:
         return list(self._titled.get(folded(title), {}).values())
+
+    def edits_to(self, entry: str) -> list[str]:
+        """The ids of the changes that altered it, oldest first."""
+        return [id for id, filed in self.changes.items() if filed.entry == entry and filed.deed in ALTERING]
 
     def apply(self, event: ScopeEvent) -> None:
         match event:

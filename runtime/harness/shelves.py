@@ -79,6 +79,9 @@ class Shelf:
         assert isinstance(change, Changed)
         return change
 
+    async def last_edit(self, entry: str) -> Changed:
+        return await self.change(self.state.edits_to(entry)[-1])
+
     async def close(self) -> None:
         if self._log:
             await self._log.close()
@@ -128,10 +131,9 @@ class Shelves:
                 await self._user.flush()
 
     async def commit(self, shelf: Shelf, *events: ScopeEvent) -> None:
-        if events:
-            shelf.append(*events)
-            shelf.stamp = next(self._stamps)
-            self._on_change()
+        shelf.append(*events)
+        shelf.stamp = next(self._stamps)
+        self._on_change()
         await shelf.flush()
 
     async def forget_idle(self, in_use: Iterable[str]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import os
 import signal
 import site
@@ -25,6 +26,7 @@ OUTPUT_BYTES = 3000
 _TRIAL = Path(__file__).with_name("skill_trial.py")
 
 
+@functools.lru_cache(maxsize=4096)
 def is_installed(path: str) -> bool:
     """Whether a folder or a file is part of Python or of its packages, which every node has."""
     libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages())

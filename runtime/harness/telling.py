@@ -12,7 +12,7 @@ INDEX = (
     "user or a rule says otherwise. `rlm.harness.get(id)` gives an entry in full. When one guides a cell, "
     "put its id in a comment there.]"
 )
-CHANGES = "[New or changed in your harness:]"
+CHANGES = "[More from your harness. A line replaces any earlier one with its id.]"
 
 
 def news(offer: Offer, shown: dict[str, int], agent: str, has_forgotten: bool) -> tuple[HarnessShown, str] | None:

@@ -10,7 +10,7 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.frozen import Frozen
 from shoal.runtime.harness import editing, search
 from shoal.runtime.harness.entries import Cause, Edit, Receipt, Scope, short_id
-from shoal.runtime.harness.records import Changed
+from shoal.runtime.harness.records import Changed, ScopeState
 from shoal.runtime.harness.settings import HarnessSettings
 from shoal.runtime.harness.shelves import Shelf, Shelves
 from shoal.runtime.harness.view import Row, View
@@ -98,10 +98,11 @@ class UserSide:
         await reach.flush()
         return row
 
-    async def history(self, where: Where, reference: str | None, limit: int) -> list[Row]:
+    async def history(self, where: Where, reference: str | None, only: Scope | None, limit: int) -> list[Row]:
         """Oldest first. `reference` names a change, or an entry, which may have been deleted."""
         reach = await self._reach(where)
-        filed = [(scope, *item) for scope, shelf in reach.shelves.items() for item in shelf.state.changes.items()]
+        states = {scope: shelf.state for scope, shelf in reach.shelves.items() if only in (None, scope)}
+        filed = [(scope, *item) for scope, state in states.items() for item in state.changes.items()]
         if reference:
             named = [item for item in filed if reference in (item[1], item[2].entry)]
             if not named and reference.startswith("c-"):
@@ -112,6 +113,12 @@ class UserSide:
         changes = await each(wanted, lambda item: reach.shelves[item[0]].change(item[1]))
         rows = [change.model_dump() | {"scope": item[0]} for change, item in zip(changes, wanted, strict=True)]
         return sorted(rows, key=lambda row: row["at"])[-limit:]
+
+    async def deleted(self, where: Where, scope: Scope | None) -> list[str]:
+        reach = await self._reach(where)
+        ids = [id for name, shelf in reach.shelves.items() if scope in (None, name) for id in shelf.state.deleted]
+        await reach.flush()
+        return ids
 
     async def proposals(self, where: Where) -> list[Row]:
         reach = await self._reach(where)
@@ -153,7 +160,9 @@ class UserSide:
         shelf = await self._claimed(reach, scope)
         original = await shelf.change(change)
         if not reach.holding(id):
-            await self._shelves.commit(shelf, editing.roll_back(shelf.state, id, original, force))
+            await self._shelves.commit(
+                shelf, editing.roll_back(shelf.state, id, original, force, Cause(trigger="rollback"))
+            )
         return receipt(await shelf.change(id), scope)
 
     async def decide(self, where: Where, request: str, reference: str, approve: bool) -> Receipt:
@@ -163,21 +172,25 @@ class UserSide:
             return done
         scope = reach.holding(reference) or reach.view.to_edit(reference, None, None, None)[0]
         shelf = await self._claimed(reach, scope)
+        is_change = reference in shelf.state.changes
+        last = None if is_change else await shelf.last_edit(reach.view.find(reference, None, None).id)
         if not reach.holding(id):
-            await self._shelves.commit(shelf, _decision(reach.view, shelf, id, reference, approve))
+            await self._shelves.commit(shelf, _decision(reach.view, shelf.state, id, reference, last, approve))
         return receipt(await shelf.change(id), scope)
 
 
-def _decision(view: View, shelf: Shelf, id: str, reference: str, approve: bool) -> Changed:
-    if proposal := shelf.state.proposals.get(reference):
+def _decision(view: View, state: ScopeState, id: str, reference: str, last: Changed | None, approve: bool) -> Changed:
+    """`last` is the latest edit to the entry, if `reference` names one."""
+    if proposal := state.proposals.get(reference):
         if approve:
-            return editing.approve(shelf.state, id, proposal)
+            return editing.approve(state, id, proposal)
         return proposal.model_copy(update={"id": id, "deed": "rejected", "cause": Cause(), "answers": reference})
-    if reference in shelf.state.changes or view.status(entry := view.find(reference, None, None)) == "offered":
+    entry = state.entries.get(last.entry) if last else None
+    if not (last and entry) or view.status(entry) == "offered":
         raise UsageError(f"{reference} does not wait for your word; `shoal harness pending` lists what does")
     if approve:
-        return editing.vouch(shelf.state, id, entry)
-    return Changed(id=id, deed="deleted", entry=entry.id, cause=Cause(reason="rejected"), before=entry)
+        return editing.vouch(state, id, entry)
+    return editing.roll_back(state, id, last, False, Cause(trigger="rollback", reason="rejected"))
 
 
 def _no_change(id: str) -> UsageError:

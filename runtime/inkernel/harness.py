@@ -157,7 +157,7 @@ class Harness:
         if made.module:
             FINDER.forget(made.module)
         if row["problems"]:
-            raise UsageError(f"{made.id} is offered to nobody unless the user approves it, as {row['problems'][0]}")
+            raise UsageError(f"this is withheld from every agent, as {row['problems'][0]} ({made.id})")
         return made
 
     def __getattr__(self, name: str) -> Callable[..., Any]:

@@ -1,0 +1,74 @@
+"""For the harness's tests: replies to its model calls, and a desk with no Ray around it."""
+
+import json
+import re
+import subprocess
+import time
+from types import SimpleNamespace
+
+from shoal.runtime.harness.desk import HarnessDesk
+from shoal.runtime.harness.entries import Cause, Edit
+from shoal.runtime.harness.settings import HarnessSettings, Project
+from shoal.runtime.harness.user_side import Where
+from shoal.runtime.tasks import Tasks
+from tests.support.model import Say
+
+SETTINGS = HarnessSettings(project=Project(marks=("1" * 16,), path_mark="2" * 16))
+HERE = Where(settings=SETTINGS)
+CALL = Cause(trigger="call")
+
+
+def hidden(tag):
+    """A script's tag as code, spelt so that a refinement which quotes that code does not follow the script."""
+    return f"{tag[:2]!r} {tag[2:]!r}"
+
+
+def label_of(request, words):
+    """The label of the first event in a refinement's prompt that has these words."""
+    return re.findall(r"^<(\w*e\d+) ", request.mail[: request.mail.index(words)], re.MULTILINE)[-1]
+
+
+def lesson(title, content, cited):
+    """A reply to a refinement, which cites the event that has the words `cited`."""
+
+    def reply(request):
+        edit = {"action": "create", "kind": "memory", "title": title, "content": content}
+        return Say(json.dumps({"reason": "it cost steps", "evidence": [label_of(request, cited)], "edit": edit}))
+
+    return reply
+
+
+def git(*arguments):
+    subprocess.run(
+        ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *map(str, arguments)],
+        check=True,
+        capture_output=True,
+    )
+
+
+def harness(shoal, *arguments):
+    return json.loads(shoal("harness", *arguments, "--json").stdout)
+
+
+def memory(title, content="so it is", **fields):
+    return Edit(action="create", kind="memory", title=title, content=content, **fields)
+
+
+def new_swarm(id, children=0, settings=SETTINGS, sandbox=None):
+    def member(agent, parent):
+        profile = SimpleNamespace(model=SimpleNamespace(window=200_000))
+        return SimpleNamespace(id=agent, path=agent, parent=parent, profile=profile, open=True, assignment=1)
+
+    members = [member(id, None), *(member(f"{id}-{n}", id) for n in range(children))]
+    config = SimpleNamespace(harness=settings, sandbox=sandbox)
+    return SimpleNamespace(
+        id=id, state=SimpleNamespace(members={m.id: m for m in members}, settings=config, config=config)
+    )
+
+
+def new_desk(store, *swarms, epoch=1):
+    def fail(error):
+        raise error
+
+    directory = SimpleNamespace(awake={swarm.id: swarm for swarm in swarms}, log=SimpleNamespace(epoch=epoch))
+    return HarnessDesk(store, directory, time.time, Tasks(fail), lambda: None)
