@@ -24,6 +24,8 @@ class Options(Frozen):
     model: str | None = None
     effort: str | None = None
     workspace: WorkspaceMode | None = None
+    copy_name: str | None = None
+    """Children started one after another with the same name get the same copy."""
     resources: dict[str, PositiveFloat] = {}
     labels: dict[str, str] = {}
     fork: bool = False

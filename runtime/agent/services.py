@@ -21,7 +21,7 @@ from shoal.runtime.agent.reading import result_key
 from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.agent.thinker import Thinker
 from shoal.runtime.agent.workbench import Workbench
-from shoal.runtime.contracts import Branch, Lease, MapOrder, Profile, Result, Schema, Task, WorkspaceMode
+from shoal.runtime.contracts import Branch, Lease, MapOrder, Profile, Result, Schema, Task, Workspace, WorkspaceMode
 from shoal.runtime.errors import Damaged, LimitReached, UsageError
 from shoal.runtime.harness.attendant import Attendant
 from shoal.runtime.models.types import Image
@@ -58,6 +58,8 @@ class Services:
     desks: dict[str, object]
     """Those that serve calls named DESK.NAME."""
     _sending: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _copying: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _last_copy: dict[tuple[WorkspaceMode, str], Workspace] = field(default_factory=dict)
     _serials: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
 
     async def handle(self, name: str, arguments: dict[str, Any]) -> Any:
@@ -91,7 +93,7 @@ class Services:
         profile = Profile(
             model=None if model == self.lease.config.model else model,
             context=self.lease.profile.context if options.fork else None,
-            workspace=await self._paused_for(self.place.workspace_for(options.workspace or usual)),
+            workspace=await self._paused_for(self._workspace(options.workspace or usual, options.copy_name)),
             resources=options.resources,
             labels=options.labels,
             max_tokens=options.max_tokens,
@@ -103,6 +105,15 @@ class Services:
             )
         branch = await self._branch_here(has_context) if options.fork else None
         return Task(prompt=await self._prose(prompt), owes=await self._schema(owes), profile=profile, branch=branch)
+
+    async def _workspace(self, mode: WorkspaceMode, name: str | None) -> Workspace:
+        """Taking a copy looks at every file, which hundreds of single children should not each pay for."""
+        if name is None:
+            return await self.place.workspace_for(mode)
+        async with self._copying:
+            if (mode, name) not in self._last_copy:
+                self._last_copy = {(mode, name): await self.place.workspace_for(mode)}
+            return self._last_copy[mode, name]
 
     async def _paused_for(self, work: Coroutine[Any, Any, T]) -> T:
         """Copying a large directory is not the cell's own time."""
