@@ -114,7 +114,7 @@ class MapCall:
         if ending["outcome"] == "paused":
             message = f"{root['path']} is paused: {pause_cause(ending['reason'])}. {WAY_ON}"
             raise Paused(message + ", with a higher limit" * ("its limit" in message), Agent(root["id"], root["path"]))
-        if ending["outcome"] == "stopped":
+        if ending["outcome"] != "given_up" and missing.intersection(ticket.indices):
             raise AgentFailed(f"{root['path']} was stopped. {WAY_ON}")
         ticket.void()
         cause: str | None = ending["reason"]
@@ -139,6 +139,7 @@ class MapCall:
                     missing.remove(ended.index)
                     yield ended
                 held.clear()
+        bar.ended, bar.failed = bar.ended - len(held), bar.failed - len(held)
         return item
 
     def _limits(self, count: int) -> dict[str, Any]:

@@ -136,6 +136,22 @@ def test_a_map_that_is_paused_or_left_is_picked_up_until_it_is_delivered(shoal, 
     assert sum("item-0" in request.mail for request in model.seen) == 2
 
 
+async def test_an_item_that_is_stopped_fails_and_a_map_that_is_stopped_is_kept(shoal, model, held):
+    client, prompt, name = api.AsyncClient(), model.script(held), shoal.new_name()
+    mapping = asyncio.create_task(client.map(prompt, [1, 2], name=name, concurrency=1))
+    await asyncio.to_thread(held.reached.wait, 60)
+    await client.stop(name)
+    with pytest.raises(api.AgentFailed, match=r"was stopped. Run the same map again"):
+        await mapping
+    held.reached.clear()
+    mapping = asyncio.create_task(client.map(prompt, [1, 2]))
+    await asyncio.to_thread(held.reached.wait, 60)
+    await client.stop(f"{name}/item-1")
+    held.go.set()
+    done, stopped = await mapping
+    assert done == "let go" and "item-1 was stopped" in str(stopped)
+
+
 def test_a_map_of_more_items_than_the_default_limit_is_given_up_at_ten_like_failures(model):
     results = api.as_completed(model.script(Refuse(400, "no such model")), range(2001))
     with pytest.raises(api.AgentFailed, match=r"given up.*no such model"):

@@ -1,6 +1,8 @@
 import contextlib
 import functools
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -48,7 +50,7 @@ def test_an_agent_calls_tools_and_keeps_them_across_a_new_kernel(shoal):
         name=(name := shoal.new_name()),
     )
     manual, results, refusal, typo, unknown = requests[-1].texts("tool")
-    assert "my_shop" in requests[0].mail
+    assert "my_shop (Our stock)" in requests[0].mail
     assert manual.startswith("False") and "Prices are in cents." in manual and '"required": ["a"]' in manual
     assert "my_shop: Our stock" in manual
     assert "await rlm.mcp.my_shop.add(a: int, b: int = ...)" in manual and "Add two numbers." in manual
@@ -72,11 +74,12 @@ def test_a_server_that_hangs_or_dies_costs_one_call():
     with pytest.raises(McpError, match=r"(?s)add\(a: int, b: int = ...\) failed.*valid integer"):
         call(shop, "add", a="many")
     assert call(shop, "pid") == first
+    os.kill(first, signal.SIGKILL)
+    until(lambda: shop._connection.is_over, "its death to be noticed")
+    assert call(shop, "pid") != first
     with pytest.raises(McpError, match=r"(?s)lost rlm.mcp.shop during crash, which may have run.*out of stock"):
         call(shop, "crash")
-    assert call(shop, "pid") != first
-    with pytest.raises(McpError):
-        call(shop, "crash")
+    assert shop._connection.is_over
 
 
 @contextlib.contextmanager
