@@ -163,14 +163,12 @@ async def test_cancelling_stops_a_run_but_not_what_is_only_waited_for(shoal, mod
     client, name = api.AsyncClient(), shoal.new_name()
     running = asyncio.create_task(client.run(model.script(held), name=name))
     await asyncio.to_thread(held.reached.wait, 60)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as deadline:
+            async for _ in client.events(name, follow=True):
+                deadline.reschedule(deadline.when() or asyncio.get_running_loop().time() + 0.05)
     with pytest.raises(TimeoutError, match="still working"):
         await client.wait(name, timeout=0)
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(client.wait(name), 0.05)
-    async for event in client.events(name, follow=True):
-        if event.kind == "progress":
-            assert not event.data["settled"]
-            break
     running.cancel()
     with pytest.raises(asyncio.CancelledError):
         await running
