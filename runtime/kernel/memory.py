@@ -10,6 +10,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterable
 
 import psutil
 
@@ -28,13 +29,11 @@ def go_first() -> None:
 
 
 class MemoryWatch:
-    """Made before anything is started, so that the processes of that time need never be examined."""
-
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._seen = _processes()
+        self._seen: dict[int, int] = {}
         self._ours: set[int] = set()
-        self._others = set(self._seen)
+        self._others: set[int] = set()
         self._worked: dict[int, float | None] = {}
         self._used = 0
         self._due = time.monotonic() + self._safe_seconds()
@@ -80,12 +79,12 @@ class MemoryWatch:
     def _find_ours(self) -> None:
         before, self._seen = self._seen, _processes()
         same = {pid for pid, _ in before.items() & self._seen.items()}
-        self._others &= same
+        self._others = self._others & same if before else _older_than_us(self._seen)
         self._ours &= same
         parents = {}
         for pid in self._seen.keys() - self._others - self._ours:
-            with contextlib.suppress(psutil.Error):
-                parents[pid] = psutil.Process(pid).ppid()
+            with contextlib.suppress(psutil.Error, OSError, IndexError):
+                parents[pid] = _parent(pid)
         while found := {pid for pid, parent in parents.items() if parent in self._ours or parent == os.getpid()}:
             self._ours |= found
             parents = {pid: parent for pid, parent in parents.items() if pid not in found}
@@ -98,6 +97,22 @@ def _processes() -> dict[int, int]:
     if sys.platform != "linux":
         return dict.fromkeys(psutil.pids(), 0)
     return {int(entry.name): entry.inode() for entry in os.scandir("/proc") if entry.name.isdigit()}
+
+
+def _older_than_us(pids: Iterable[int]) -> set[int]:
+    """Those that need not be examined, as far as that is known: pids only rise, until they start again."""
+    own = os.getpid()
+    with contextlib.suppress(OSError), open("/proc/loadavg") as figures:
+        if int(figures.read().split()[-1]) >= own:
+            return {pid for pid in pids if pid <= own}
+    return {own}
+
+
+def _parent(pid: int) -> int:
+    if sys.platform != "linux":
+        return psutil.Process(pid).ppid()
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as fields:  # a third of what psutil costs
+        return int(fields.read().rpartition(b")")[2].split()[1])
 
 
 def _processor_time(pid: int) -> float | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -23,7 +25,8 @@ _TOOLCHAINS_AT_HOME = (
     ".asdf .cargo/registry .config/git/ignore .local/share/mise .local/share/pipx .local/share/uv/python "
     ".local/share/uv/tools .m2/repository .nvm/versions .pyenv .rbenv .rustup .sdkman/candidates go/pkg/mod"
 )
-_BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_SYSTEM_BINS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
+_BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _CREDENTIALS_AT_HOME = (
     ".aws .azure .cargo/credentials.toml .config/gcloud .config/gh .docker .git-credentials .gnupg .kube "
     ".local/share/keyrings .netrc .npmrc .password-store .pgpass .pypirc .shoal .ssh"
@@ -45,17 +48,26 @@ def variables(environment: Mapping[str, str], also: Collection[str]) -> dict[str
     return {name: value for name, value in environment.items() if name in also or is_harmless(name, value)}
 
 
-def programs(environment: Mapping[str, str]) -> Iterator[str]:
+def programs(environment: Mapping[str, str], project: Collection[str]) -> Iterator[str]:
     """The system's programs, the user's toolchains and our own Python. Some of these paths may not exist."""
     yield from _SYSTEM.split()
     yield from (str(found) for pattern in _ETC.split() for found in Path("/etc").glob(pattern))
     yield from at_home(environment, _TOOLCHAINS_AT_HOME)
     yield from (sys.executable, *own_code(), *(entry for entry in sys.path if entry.endswith("-packages")))
     yield from filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    for entry in (f"{sys.prefix}/bin", f"{sys.base_prefix}/bin", *environment.get("PATH", "").split(os.pathsep)):
-        yield entry
-        if Path(entry).name == "bin":  # not all of the folder above, where tools keep their logins too
-            yield from (str(Path(entry).with_name(name)) for name in _BESIDE_BIN)
+    path = environment.get("PATH", "").split(os.pathsep)
+    linked = [link for entry in path if not is_within(entry, _SYSTEM_BINS) for link in _linked_programs(entry)]
+    yield from (*path, *linked)
+    homes_of_programs = [os.path.dirname(found[0]) for link in linked if (found := follow(link, project))]
+    for entry in map(Path, (f"{sys.prefix}/bin", f"{sys.base_prefix}/bin", *path, *homes_of_programs)):
+        if entry.name == "bin":  # not all of the folder above, where tools keep their logins too
+            yield from (str(entry.with_name(name)) for name in _BESIDE_BIN)
+
+
+def _linked_programs(folder: str) -> list[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return [found.path for found in entries if found.is_symlink() and shutil.which(found.path)]
+    return []
 
 
 def own_code() -> list[str]:
@@ -77,8 +89,11 @@ def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
-def follow(path: str) -> tuple[str, dict[str, str]] | None:
-    """The real path, and each link on the way to it with its target. None if nothing is there."""
+def follow(path: str, distrusted: Collection[str] = ()) -> tuple[str, dict[str, str]] | None:
+    """The real path, and each link on the way to it with its target.
+
+    None if nothing is there, or if a link lies in a `distrusted` folder, where an agent could aim it anywhere.
+    """
     if not os.path.isabs(path) or not os.path.exists(path):
         return None
     real, links, parts = "/", {}, path.split("/")
@@ -86,6 +101,8 @@ def follow(path: str) -> tuple[str, dict[str, str]] | None:
     while parts and followed <= MAX_LINKS:
         step = os.path.normpath(os.path.join(real, parts.pop(0)))
         if os.path.islink(step):
+            if is_within(step, distrusted):
+                return None
             links[step] = target = os.readlink(step)
             real, parts, followed = "/" if target.startswith("/") else real, target.split("/") + parts, followed + 1
         else:

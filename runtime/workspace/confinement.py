@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,7 +59,7 @@ class Confinement:
 
     @property
     def _private(self) -> list[str]:
-        return [os.path.realpath(path) for path in self.places.private] if self.places else []
+        return [os.path.realpath(path) for path in self.places.private if os.path.isdir(path)] if self.places else []
 
     @property
     def _project(self) -> list[str]:
@@ -72,31 +73,29 @@ class Confinement:
         inside = [path.relative_to(self._project[0]) for path in own if Path(self._project[0]) in path.parents]
         return sorted({*RUN_OUTSIDE, *(path.parts[0] for path in inside)})
 
+    @functools.cached_property
+    def _let_in(self) -> tuple[list[str], list[str], dict[str, str]]:
+        """What is shown beyond the project, the part of it that the user named, and the links that lead there."""
+        assert self.sandbox is not None
+        wide, project = [*visible.homes(self.environment), *_SHARED_FOLDERS], self._project
+        programs, to_programs = _followed(visible.programs(self.environment, project), project)
+        named, to_named = _followed(self.sandbox.readable, project)
+        narrow = [path for path in programs if not any(visible.is_within(folder, [path]) for folder in wide)]
+        named = [path for path in named if not visible.is_within(path, self._private)]
+        outside = [path for path in (*narrow, *named) if path != "/" and not visible.is_within(path, project)]
+        return _outermost(outside), named, to_programs | to_named
+
     def walls(self, writable: Iterable[Path] = (), readable: Iterable[Path] = ()) -> Walls | None:
         """Those of the sandbox, if there is one."""
         if self.sandbox is None:
             return None
-        writable, links = list(writable), {}
+        writable, (outside, named, links) = list(writable), self._let_in
         for folder in writable:
             if folder != Path(self.project or "/"):
                 folder.mkdir(parents=True, exist_ok=True)
         own = [*map(str, readable), *([self.project] if self.project and self.shows_project else [])]
-        wide = [*visible.homes(self.environment), *_SHARED_FOLDERS]
-
-        def real(paths: Iterable[str], *, is_own: bool = False, is_named: bool = False) -> list[str]:
-            found = []
-            for path, on_the_way in filter(None, map(visible.follow, dict.fromkeys(paths))):
-                # An agent could aim a link in the project anywhere.
-                if not is_own and any(visible.is_within(link, self._project) for link in on_the_way):
-                    continue
-                if is_own or (path != "/" and (is_named or not any(visible.is_within(big, [path]) for big in wide))):
-                    links.update(on_the_way)
-                    found.append(path)
-            return found
-
-        changeable, named = real(map(str, writable), is_own=True), real(self.sandbox.readable, is_named=True)
-        outer = _outermost([*real(visible.programs(self.environment)), *named])
-        shown = [path for path in outer if not visible.is_within(path, self._project)] + real(own, is_own=True)
+        (changeable, to_changeable), (own, to_own) = _followed(map(str, writable)), _followed(own)
+        shown, links = [*outside, *own], links | to_changeable | to_own
         mounted = [*shown, *changeable]
         secrets = [os.path.realpath(path) for path in visible.at_home(self.environment) if os.path.exists(path)]
         secrets = [path for path in secrets if not any(visible.is_within(name, [path]) for name in named)]
@@ -104,7 +103,7 @@ class Confinement:
             visible=shown,
             writable=changeable,
             pinned=[f"{os.path.realpath(folder)}/{name}" for folder in writable for name in self.pinned_in(folder)],
-            hidden=[path for path in _outermost([*secrets, *self._private]) if visible.is_within(path, mounted)],
+            hidden=_outermost(path for path in (*secrets, *self._private) if visible.is_within(path, mounted)),
             links={link: target for link, target in links.items() if not visible.is_within(link, mounted)},
             network=self.sandbox.network,
         )
@@ -115,7 +114,7 @@ class Confinement:
         return self.walls([scratch], readable) or Walls(
             visible=[sandbox.EVERYTHING, *(os.path.realpath(path) for path in (*readable, sys.prefix))],
             writable=[os.path.realpath(scratch)],
-            hidden=_outermost(path for path in self._private if os.path.isdir(path)),
+            hidden=_outermost(self._private),
             network=True,
         )
 
@@ -125,6 +124,11 @@ class Confinement:
             return self
         terms = self.sandbox.model_copy(update={"network": True})
         return dataclasses.replace(self, sandbox=terms, shows_project=False)
+
+
+def _followed(paths: Iterable[str], distrusted: Collection[str] = ()) -> tuple[list[str], dict[str, str]]:
+    found = list(filter(None, (visible.follow(path, distrusted) for path in dict.fromkeys(paths))))
+    return [real for real, _ in found], {link: target for _, links in found for link, target in links.items()}
 
 
 def _outermost(paths: Iterable[str]) -> list[str]:

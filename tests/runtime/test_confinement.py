@@ -68,16 +68,21 @@ async def test_a_snapshot_from_the_sandbox_is_not_loaded_outside_and_a_dump_name
 
 def test_walls_show_toolchains_but_no_home_and_nothing_that_a_project_links_to(tmp_path):
     home, project = tmp_path / "home", tmp_path / "home" / "project"
-    for folder in ("project", "tool/bin", "tool/lib", "tool/logins", ".ssh", "data/store", "data/rows"):
+    for folder in ("project", "tool/bin", "tool/lib", "tool/logins", ".ssh", "data/store", "linked/bin", "linked/lib"):
         (home / folder).mkdir(parents=True)
     (project / "bin").symlink_to(home / ".ssh")
+    (home / "linked/bin/program").touch(mode=0o755)
+    (home / "tool/bin/program").symlink_to(home / "linked/bin/program")
     (tmp_path / "alias").symlink_to(home / "tool")
     environment = {"HOME": str(home), "PATH": f"{home}:{project}/bin:{tmp_path}/alias/bin:.:/"}
     places = KernelPlaces(tmp_path, None, private=(str(home / "data/store"),))
-    terms = Confinement(environment, places, Sandbox(readable=(str(home / "data"),)), str(project))
+    terms = Confinement(
+        environment, places, Sandbox(readable=(str(home / "data"), str(home / "data/store"))), str(project)
+    )
     walls = terms.walls([project])
     shown = {os.path.relpath(path, home) for path in walls.visible if path.startswith(str(tmp_path))}
-    assert shown == {"project", "tool/bin", "tool/lib", "data"} and walls.keep_secrets and not walls.network
+    assert shown == {"project", "tool/bin", "tool/lib", "linked/bin", "linked/lib", "data"}
+    assert walls.keep_secrets and not walls.network
     assert walls.hidden == [str(home / "data/store")] and walls.links[str(tmp_path / "alias")] == str(home / "tool")
     assert str(project) not in terms.for_installing().walls().visible
 
