@@ -172,7 +172,10 @@ class Streams:
     async def stream(self, request: web.Request, items: AsyncIterator[Item]) -> web.StreamResponse:
         """A stream that stops short of an `end` or an `error` was cut off, and may be asked for again."""
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
+        try:
+            await response.prepare(request)
+        except ConnectionError:  # the client has gone already
+            return response
 
         async def send(item: Item) -> None:
             await response.write(f"data: {json.dumps(item)}\n\n".encode())
