@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -13,6 +14,7 @@ from shoal.cli.terminal import complain
 from shoal.runtime.errors import ShoalError, describe
 
 INTERRUPTED = 130
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's default, collecting takes a tenth of the time spent on imports
 
 
 @click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -25,6 +27,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     sys.exit(_run())
 
 

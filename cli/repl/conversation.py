@@ -1,13 +1,11 @@
 """The REPL's side of one agent: what has been sent, what has come back, and how the agent stands.
 
-Calls go out in order on a thread, so that typing never waits for the daemon. All that other threads learn comes
-through one bounded queue, and changes this object only when the main thread calls `take`.
+What other threads learn comes through one bounded queue, which the main thread reads in `take`.
 """
 
 from __future__ import annotations
 
 import queue
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +15,7 @@ from shoal.cli.context import Context
 from shoal.cli.repl import places
 from shoal.cli.repl.blocks import Block, with_result
 from shoal.cli.repl.follower import EVENTS_SHOWN_AGAIN, Follower
+from shoal.cli.repl.outbox import Call, Outbox
 from shoal.cli.repl.questions import answer_blocks, question_block
 from shoal.cli.repl.transcript import Transcript
 from shoal.cli.session import checked_text, new_id
@@ -50,10 +49,9 @@ class Conversation:
         self._follows = follows
         self._follower: Follower | None = None
         self._inbox: queue.Queue[tuple[Follower | None, Json]] = queue.Queue()
-        self._calls: queue.Queue[tuple[Callable[[], object], Unread | None]] = queue.Queue()
+        self._outbox = Outbox()
         self._has_joined = False
         self.switch(None)
-        threading.Thread(target=self._make_calls, name="outbox", daemon=True).start()
 
     def switch(self, agent: str | None) -> None:
         self.transcript = Transcript()
@@ -87,22 +85,16 @@ class Conversation:
 
     # Going out
 
-    def later(self, call: Callable[[], object], message: Unread | None = None) -> None:
-        self._calls.put((call, message))
+    def _later(self, call: Call, message: Unread | None = None) -> None:
+        self._outbox.put(call, lambda error: self._give(None, {"kind": "refused", "error": error, "message": message}))
 
     def flush(self) -> None:
-        self._calls.join()
+        self._outbox.flush()
 
     def begin(self, name: str | None, context: Context | None) -> None:
         """Start the daemon while the user types. With nothing to hand over, the swarm waits for a message."""
-
-        def found_at_once() -> None:
-            try:
-                self.found(None, name, context)
-            except ShoalError as error:
-                self._give(None, {"kind": "gone", "error": error})
-
-        self.later(found_at_once if name or context else self.client.connect)
+        start = (lambda: self.found(None, name, context)) if name or context else self.client.connect
+        self._outbox.put(start, lambda error: self._give(None, {"kind": "gone", "error": error}))
 
     def send(self, text: str, follow_up: bool = False) -> None:
         message = Unread(text, "nothing" if not self.is_working else "assignment" if follow_up else "step")
@@ -114,7 +106,7 @@ class Conversation:
             message.assignment = (sent or self.found(checked))["assignment"]
 
         self.unread.append(message)
-        self.later(deliver, message)
+        self._later(deliver, message)
 
     def found(self, prompt: str | None, name: str | None = None, context: Context | None = None) -> Json:
         client = self.client
@@ -125,7 +117,7 @@ class Conversation:
         return root
 
     def interrupt(self) -> None:
-        self.later(lambda: self.agent and self.client.request("POST", "agent/interrupt", agent=self.agent))
+        self._later(lambda: self.agent and self.client.request("POST", "agent/interrupt", agent=self.agent))
 
     def answer(self, question: Json, verdict: str, text: str | None) -> None:
         def deliver() -> None:
@@ -137,17 +129,7 @@ class Conversation:
 
         self._answered.add(question["id"])
         self._give(None, {"kind": "said", "blocks": answer_blocks(question, verdict, text)})
-        self.later(deliver, Unread(text or ""))
-
-    def _make_calls(self) -> None:
-        while True:
-            call, message = self._calls.get()
-            try:
-                call()
-            except Exception as error:
-                self._give(None, {"kind": "refused", "error": error, "message": message})
-            finally:
-                self._calls.task_done()
+        self._later(deliver, Unread(text or ""))
 
     # Coming in
 

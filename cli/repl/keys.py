@@ -88,6 +88,8 @@ def bindings(screen: Screen) -> KeyBindings:
             buffer.reset(append_to_history=True)
             screen.flash = "Up brings it back"
         else:
+            if not (conversation.link or conversation.progress.get("paused")):
+                conversation.interrupt()  # in case it began too lately for us to have heard
             screen.flash = "Nothing is running. Ctrl+D leaves"
 
     @keys.add("c-d", filter=empty)

@@ -99,7 +99,8 @@ class Repl:
         return None
 
     def _obey(self, line: str, echo: bool) -> None:
-        name, rest = re.fullmatch(r"(!|\S+)\s?(.*)", line, re.DOTALL).groups()  # type: ignore[union-attr]
+        name = "!" if line.startswith("!") else line.split(maxsplit=1)[0]
+        rest = line[len(name) :].removeprefix(" ")
         try:
             if echo and name not in slash.UNECHOED:
                 self.page.show(Block("user", line))

@@ -16,10 +16,7 @@ Part = tuple[str, str]
 
 def at_work_below(progress: Json) -> int:
     counts = progress.get("agents", {})
-    itself = (
-        progress.get("activity") != "idle" or counts.get("waiting") or not (counts.get("done") or counts.get("stopped"))
-    )
-    return max(0, sum(counts.get(name, 0) for name in ("running", "queued", "waiting")) - bool(itself))
+    return max(0, sum(counts.get(name, 0) for name in ("running", "queued", "waiting")) - 1)
 
 
 def activity(progress: Json, is_writing: bool) -> str:
@@ -31,13 +28,13 @@ def activity(progress: Json, is_writing: bool) -> str:
         return "writing" if is_writing else "thinking"
     if others := at_work_below(progress):
         return f"waiting for {counted(others, 'agent')}"
-    return (
-        "running a cell" if progress["activity"] == "cell" else "queued" if progress["agents"]["queued"] else "working"
-    )
+    if progress["activity"] == "cell":
+        return "running a cell"
+    return "queued" if progress["agents"]["queued"] else "working"
 
 
 def status_line(progress: Json, context_tokens: int | None, model: str | None, width: int) -> list[Part]:
-    """On a narrow terminal the parts that matter least go first."""
+    """Each part has a rank, and a narrow terminal loses the lowest first."""
     ranked = _parts(progress, context_tokens) if progress else [(1, "", model or "no model"), (0, "", "/help")]
     while len(ranked) > 1 and get_cwidth(SEPARATOR.join(text for _, _, text in ranked)) > width:
         ranked.remove(min(ranked))
@@ -48,9 +45,8 @@ def status_line(progress: Json, context_tokens: int | None, model: str | None, w
 def _parts(progress: Json, context_tokens: int | None) -> list[tuple[int, str, str]]:
     counts, usage, goal = progress["agents"], progress["usage"], progress["goal"]
     used = (context_tokens or 0) / progress["window"]
-    spent = (
-        f"${usage['cost']:.2f}" if usage["cost"] else f"{_short(usage['input_tokens'] + usage['output_tokens'])} tokens"
-    )
+    tokens = usage["input_tokens"] + usage["output_tokens"]
+    spent = f"${usage['cost']:.2f}" if usage["cost"] else f"{_short(tokens)} tokens"
     outcome = progress["result"] and progress["result"]["outcome"]
     is_alone = sum(counts.values()) == 1
     parts = [

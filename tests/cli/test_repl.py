@@ -27,7 +27,7 @@ def test_a_conversation_streams_folds_and_is_there_to_come_back_to(shoal, model)
     reply = "# Findings\n\nIt is **fixed**.\n\nStill writing".ljust(60) + "\n\nThe end, at last.".ljust(60)
     prompt = model.script(
         "rows = list(range(50))\nprint(*(f'row {n}' for n in rows), sep='\\n')",
-        "rlm.edit('retry.py', '1', '3')",
+        "unprinted = rlm.edit('retry.py', '1', '3')",
         Say(reply, hold=hold),
     )
     with Terminal(shoal) as terminal:
@@ -46,6 +46,10 @@ def test_a_conversation_streams_folds_and_is_there_to_come_back_to(shoal, model)
         terminal.press("C-o")
         terminal.wait("row 25")
         terminal.enter("/py sum(rows)")
+        at_prompt(terminal, "1225")
+        terminal.press("Left")
+        terminal.wait("STATE")
+        terminal.press("q")
         at_prompt(terminal, "1225")
         terminal.enter("!echo $((6 * 7))x; exit 3")
         at_prompt(terminal, "42x\n· exit code 3")
