@@ -182,7 +182,8 @@ def test_a_dumb_terminal_gets_plain_lines(shoal, model):
 def test_a_first_start_chooses_a_model_and_a_crash_leaves_no_gap_or_repeat(own_shoal, model):
     class Listing(model.RequestHandlerClass):
         def do_GET(self):
-            self._send(200, "application/json", json.dumps({"data": [{"id": "other"}, {"id": "scripted"}]}), {})
+            body = json.dumps({"data": [{"id": "other"}, {"id": "scripted"}]}).encode()
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
 
     model.RequestHandlerClass, shoal = Listing, own_shoal
     for name in ("SHOAL_MODEL", "SHOAL_BASE_URL", "SHOAL_API_KEY"):
