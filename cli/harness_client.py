@@ -41,7 +41,7 @@ class HarnessClient:
         from shoal.runtime.harness import skill_source
 
         skill_source.prove(module, files)
-        return harness_start.upload(self.client, [bundles.pack(files)])[0]
+        return str(self.client.request("PUT", "harness/bundles", bundles.pack(files))["key"])
 
     def store_module(self, module: str, tests: Sequence[str]) -> str:
         from shoal.runtime.harness import skill_source

@@ -91,8 +91,10 @@ class Attendant:
             self._offer = await self.desk.look(self._agent, task[:QUERY_CHARACTERS], room, dict(self._memory.shown))
         self._told_at = moment
         if news := telling.news(self._offer, self._memory.shown, self._agent, self._memory.forgettings > 0):
-            note = [events.Noted(key=f"harness {self.log.length}", text=news[1], wakes=False)] if news[1] else []
-            self.log.append(news[0], *note)
+            shown, text = news
+            self.log.append(shown)
+            if text:
+                self.log.append(events.Noted(key=f"{telling.NOTE_KEY}{self.log.length}", text=text, wakes=False))
         self._check_backlog()
 
     def _check_backlog(self) -> None:

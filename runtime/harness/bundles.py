@@ -42,20 +42,22 @@ def key(data: bytes) -> str:
     return f"harness/bundles/{hashlib.sha256(data).hexdigest()}"
 
 
-def read_folder(folder: Path, most_bytes: int) -> Files:
+def list_folder(folder: Path, most_bytes: int) -> dict[str, os.stat_result]:
     """Hidden files stay behind, and so do links that lead out of it: either may be a secret."""
-    files: Files = {}
-    real = folder.resolve()
+    found: dict[str, os.stat_result] = {}
+    real = f"{folder.resolve()}/"
     for parent, folders, names in os.walk(real):
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _LEFT_OUT]
-        for file in (Path(parent, name) for name in names if not name.startswith(".")):
-            if not file.is_file() or (file.is_symlink() and not file.resolve().is_relative_to(real)):
-                continue
-            most_bytes -= file.stat().st_size
-            if most_bytes < 0 or len(files) >= MAX_FILES:
-                raise UsageError(f"{folder} is too large for a skill; move out what the skill does not need")
-            files[file.relative_to(real).as_posix()] = file.read_bytes()
-    return files
+        for file in (os.path.join(parent, name) for name in names if not name.startswith(".")):
+            if os.path.isfile(file) and (not os.path.islink(file) or os.path.realpath(file).startswith(real)):
+                found[file.removeprefix(real)] = facts = os.stat(file)
+                if (most_bytes := most_bytes - facts.st_size) < 0 or len(found) > MAX_FILES:
+                    raise UsageError(f"{folder} is too large for a skill; move out what the skill does not need")
+    return found
+
+
+def read_folder(folder: Path, most_bytes: int) -> Files:
+    return {name: (folder / name).read_bytes() for name in list_folder(folder, most_bytes)}
 
 
 def write_folder(files: Files, folder: Path) -> None:

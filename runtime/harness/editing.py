@@ -28,15 +28,13 @@ def plan(state: ScopeState, id: str, edit: Edit, cause: Cause) -> Changed | None
     if before is None:
         raise StaleEdit(f"{edit.target} has been deleted; create it again if it is still wanted")
     _check_allowed(before.kind, cause)
-    after = None if edit.action == "delete" else _written(before, edit, cause, before.version + 1)
-    if after and after.body == before.body:
-        return None
-    if edit.version not in (None, before.version):
+    if edit.version not in (None, before.version):  # even if it writes what is there: two may add one to a count
         raise StaleEdit(
             f"{before.id} is at version {before.version}, by {before.author}, and this edit is to version "
             f"{edit.version}; read it again, then redo the edit"
         )
-    return _replacing(state, id, before, after, cause)
+    after = None if edit.action == "delete" else _written(before, edit, cause, before.version + 1)
+    return None if after and after.body == before.body else _replacing(state, id, before, after, cause)
 
 
 def plan_all(state: ScopeState, ids: list[str], edits: list[Edit], cause: Cause) -> list[Changed]:

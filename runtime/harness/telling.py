@@ -5,6 +5,7 @@ from __future__ import annotations
 from shoal.runtime.harness.agent_events import HarnessShown
 from shoal.runtime.harness.index import Line, Offer
 
+NOTE_KEY = "harness "
 WITHDRAWN_NAMED = 25
 RULES = "[Rules that the user has pinned. Keep to them; you cannot change them.]"
 INDEX = (

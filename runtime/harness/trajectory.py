@@ -12,6 +12,7 @@ from shoal.runtime.agent.history import PAGE, Lineage, OwnEvents
 from shoal.runtime.errors import Damaged
 from shoal.runtime.harness import search
 from shoal.runtime.harness.entries import Citation
+from shoal.runtime.harness.telling import NOTE_KEY
 from shoal.runtime.harness.troubles import Trouble
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.text import clip, counted
@@ -82,11 +83,17 @@ async def _last_of(store: Store, trouble: Trouble) -> list[Moment]:
 async def _moments(
     read_page: Callable[[int, int], Awaitable[list[events.AgentEvent]]], end: int, most: int
 ) -> list[Moment]:
-    found = []
+    found, told = [], dict[str, str]()
     for start in range(max(0, end - most), end, PAGE):
         for number, event in enumerate(await read_page(start, min(PAGE, end - start)), start):
-            if event.kind in _TITLES and (text := events.text_of(event).strip()):
-                found.append(Moment(number, event.kind, clip(text, EVENT_CHARACTERS)))
+            text = events.text_of(event)
+            if isinstance(event, events.Noted) and event.key.startswith(NOTE_KEY):
+                told[event.key] = text
+            elif isinstance(event, events.Received):  # the index would crowd out the task, and is no evidence
+                for key in told.keys() & event.notes:
+                    text = text.replace(told.pop(key), "")
+            if event.kind in _TITLES and text.strip():
+                found.append(Moment(number, event.kind, clip(text.strip(), EVENT_CHARACTERS)))
     return found
 
 

@@ -98,6 +98,8 @@ def test_skill_folders_load_from_the_project_and_the_home(shoal):
     mail = shoal.model.requests(prompt)[0].mail
     assert "Use when: a café form is due" in mail and "from home" in mail and "shadowed" not in mail
     assert "Run scripts/run.\n []\nran" in done.stdout and "broken/SKILL.md has no header" in done.stderr
+    (shoal.project / ".agents/skills/forms/scripts/run").write_text("#!/bin/sh\necho new\n")
+    assert shoal("run", prompt).stdout.endswith("\nnew\n")
 
 
 def test_pinned_rules_withhold_a_cheat_and_the_users_scope_needs_approval(shoal):

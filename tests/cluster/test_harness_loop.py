@@ -40,6 +40,7 @@ def test_a_lesson_is_learnt_offered_on_another_node_and_rolled_back(tmp_path, mo
 
         test = "import sys\n!{sys.executable} flaky.py"
         skill = "rlm.harness.create_skill('retry', 'reruns', reference='retry', source='TRIES = 3')"
+        head("harness", "create", "prompt_note", "style", "Be brief.")
         head.run(test, test, test, skill, Say("it passes now"), name="first")
         refined = head("refine", "first", model.script(lesson("test_upload is flaky", ADVICE, "connection reset")))
         change = harness(head, "history")[-1]
@@ -51,6 +52,7 @@ def test_a_lesson_is_learnt_offered_on_another_node_and_rolled_back(tmp_path, mo
             assert clone.cell(f"await rlm.map({child!r}, [1], labels={{'zone': 'far'}})") == "[['far', 3]]"
             return model.requests(child)[0].mail
 
+        assert model.seen[-1].mail.count("Be brief.") == 1, "the index is not repeated in the history"
         assert ADVICE in run_far()
         tallies = {row["id"]: row["tally"] for row in harness(clone, "stats")}
         assert tallies[change["entry"]]["offered"] == {"done": 2} and tallies[change["entry"]]["used"] == {"done": 1}

@@ -46,7 +46,7 @@ async def test_a_hundred_editors_lose_nothing_and_repeats_apply_once_across_a_re
         await desk.edit(agent, "note", memory(agent, scope="project"), CALL)
         while True:
             row = await desk.get(agent, "count", None, False)
-            edit = update("count", version=row["version"], content=f"{row['content']} {agent}")
+            edit = update("count", version=row["version"], content=str(int(row["content"]) + 1))
             try:
                 first, again = await asyncio.gather(*(desk.edit(agent, "add", edit, CALL) for _ in "12"))
             except StaleEdit:
@@ -61,7 +61,7 @@ async def test_a_hundred_editors_lose_nothing_and_repeats_apply_once_across_a_re
         assert (await desk.edit(agent, "add", edit, CALL)).change == change
     found = await contents(desk)
     assert not caplog.records, "its checkpoint can be read"
-    assert len(found) == 101 and sorted(found["count"].split()[1:]) == sorted(f"a-{n}" for n in range(100))
+    assert len(found) == 101 and found["count"] == "100"
 
 
 @pytest.mark.parametrize("seed", range(5))
