@@ -74,9 +74,6 @@ class Terminal:
         except AssertionError as error:
             raise AssertionError(f"{error}; the terminal shows:\n{self.text().rstrip()[-4000:]}") from None
 
-    def wait_gone(self, unwanted, seconds=60):
-        return self.wait(lambda text: unwanted not in text, seconds)
-
     def exit_code(self):
         self.wait(lambda _: self._code.exists() and self._code.read_text())
         return int(self._code.read_text())
