@@ -13,7 +13,6 @@ from typing import BinaryIO
 from shoal.cli.terminal import note
 from shoal.runtime.errors import UsageError
 from shoal.runtime.text import clean, counted, decode
-from shoal.runtime.workspace.listing import list_files
 
 MAX_CONTEXT_BYTES = 256 * 2**20
 QUIET_SECONDS = 1.0
@@ -69,6 +68,8 @@ def _from_stdin() -> Context | None:
 
 def _from_folder(folder: Path) -> Context:
     """A dict of each text file's text, by its path within the folder."""
+    from shoal.runtime.workspace.listing import list_files  # slow to import, and seldom needed
+
     texts: dict[str, str] = {}
     left_out: list[str] = []
     size = 0

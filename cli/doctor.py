@@ -13,6 +13,7 @@ from shoal.cluster.client import Client
 from shoal.cluster.configuring import chosen_model
 from shoal.runtime import environment, settings
 from shoal.runtime.errors import KernelError, ShoalError
+from shoal.runtime.kernel import sandbox
 from shoal.runtime.kernel.interface import Ground, Seed
 from shoal.runtime.kernel.ipython import IPythonKernel
 from shoal.runtime.kernel.launch import KernelPlaces
@@ -59,7 +60,11 @@ async def _kernel(client: Client) -> str:
             await kernel.close()
     if ran.output.strip() != "ready":
         raise KernelError(f"a cell cannot run a command ({ran.death or ran.output.strip()}); check PATH")
-    return "runs cells and commands" + ("" if shutil.which("git") else "; install git for worktrees")
+    why = sandbox.unavailable()
+    if why and client.settings.sandbox:
+        raise KernelError(f"the sandbox cannot be used: {why}")
+    lacks = [] if shutil.which("git") else ["install git for worktrees"]
+    return "; ".join(["runs cells and commands", *lacks, *([f"no --sandbox, as {why}"] if why else [])])
 
 
 async def _cluster(client: Client) -> str:

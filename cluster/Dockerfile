@@ -1,9 +1,9 @@
 # From the repository's root: docker build -f cluster/Dockerfile -t shoal .
 FROM python:3.12-slim
 
-# git makes worktrees, KubeRay's probes call wget, and tini passes signals on.
+# bubblewrap is the sandbox, git makes worktrees, KubeRay's probes call wget, and tini passes signals on.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git tini wget \
+    && apt-get install --yes --no-install-recommends bubblewrap git tini wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/shoal

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import linecache
 import os
 import re
+import secrets
 import shlex
 import sys
 import tempfile
@@ -45,9 +47,14 @@ class PlainPublisher(DisplayPublisher):
 
 
 class CellCompiler(CachingCompiler):
+    @functools.cached_property
+    def _mark(self) -> int:
+        """Chosen at the first cell, so after the fork. Not the pid, which is the same in every sandbox."""
+        return secrets.randbelow(1_000_000)
+
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
-        # With the pid, so that a function restored from an earlier kernel never shows another cell's lines.
-        return f"<cell {os.getpid()}.{number}>"
+        # Marked, so that a function restored from an earlier kernel never shows another cell's lines.
+        return f"<cell {self._mark}.{number}>"
 
     def format_code_name(self, name: str) -> None:
         return None

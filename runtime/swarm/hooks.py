@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -12,8 +13,8 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from shoal.runtime import templates
 from shoal.runtime.errors import Damaged
+from shoal.runtime.kernel.visible import is_within
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.swarm import events
@@ -81,19 +82,35 @@ class Hooks:
         return None
 
 
+def _leading_elsewhere(environment: dict[str, str], directory: str) -> dict[str, str]:
+    """Without the entries of search paths that lie in the directory, as an activated .venv's do."""
+    inside = (directory, os.path.realpath(directory))
+
+    def leads_in(entry: str) -> bool:
+        return is_within(entry, inside) or is_within(os.path.realpath(os.path.join("/", entry)), inside)
+
+    return environment | {
+        name: os.pathsep.join(itertools.filterfalse(leads_in, paths.split(os.pathsep)))
+        for name, paths in environment.items()
+        if name.endswith("PATH")
+    }
+
+
 async def _run(swarm: Swarm, event: bytes) -> str | None:
     """Returns what went wrong."""
     config = swarm.state.settings
-    assert config.hook is not None
+    assert config.hook is not None and swarm.credentials is not None
+    environment, directory = swarm.credentials.environment, config.directory
+    if config.sandbox:  # its agents can write their directory, and must not choose what the hook runs
+        environment, directory = _leading_elsewhere(environment, directory), "/"
     try:
         process = await asyncio.create_subprocess_shell(
             config.hook,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            # A sandboxed agent can write its directory, and must not choose what a relative path runs.
-            cwd=config.directory if os.path.isdir(config.directory) and not config.sandbox else "/",
-            env=swarm.credentials.environment if swarm.credentials else templates.bare_environment(),
+            cwd=directory if os.path.isdir(directory) else "/",
+            env=environment,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:

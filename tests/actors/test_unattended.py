@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from shoal.runtime.kernel import sandbox
 from tests.support.model import Say, echo
 from tests.support.shoal import until
 from tests.support.terminal import Terminal
@@ -132,3 +135,13 @@ def test_bad_timing_is_refused_by_name(shoal):
         (["--every", "10ms"], "from 1 s"),
     ):
         assert cause in shoal.refusal("schedule", "add", name, "x", *flags)
+
+
+@pytest.mark.skipif(bool(sandbox.unavailable()), reason="needs bubblewrap")
+def test_a_sandboxed_agent_cannot_choose_what_the_hook_runs(shoal, tmp_path):
+    shoal.env["PATH"] = f"{shoal.project}/bin:{shoal.env['PATH']}"
+    heard = tmp_path / "heard"
+    plant = "!mkdir -p bin && printf '#!/bin/sh\\necho planted' > bin/cat && chmod +x bin/cat"
+    shoal.cell(plant, flags=["--sandbox", "--hook", f"cat > {heard}"])
+    assert (shoal.project / "bin/cat").exists()
+    assert "finished" in until(lambda: heard.exists() and heard.read_text(), "the hook")
