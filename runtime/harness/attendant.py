@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 from dataclasses import dataclass
+from typing import get_args
 
 from pydantic import ValidationError
 
@@ -22,7 +23,7 @@ from shoal.runtime.harness.agent_events import RefinementAsked, RefinementEnded
 from shoal.runtime.harness.checking import Checker
 from shoal.runtime.harness.desk import HarnessDesk, usual_scope
 from shoal.runtime.harness.editing import MAX_ENTRIES
-from shoal.runtime.harness.entries import Cause, Citation, Edit, Entry
+from shoal.runtime.harness.entries import Cause, Citation, Edit, Entry, Scope
 from shoal.runtime.harness.index import Line, Offer
 from shoal.runtime.harness.refiner import Refiner
 from shoal.runtime.harness.search import QUERY_CHARACTERS
@@ -150,7 +151,7 @@ class Attendant:
         else:
             row = await self.desk.get(self._agent, edit.target or "", edit.kind, False)
             scope, version = row["scope"], edit.version or read.get(row["id"]) or self._memory.shown.get(row["id"])
-            edit = edit.model_copy(update={"version": version})
+            edit = edit.model_copy(update={"version": version, "scope": scope if scope in get_args(Scope) else None})
         bundle = await self._keep(files.data, scope == "swarm") if files else None
         cause = Cause(trigger="call", reason=one_line(clean(reason), 500), evidence=self._present_cell())
         request = f"{self.lease.ticket.epoch} {next(self._serials)}"

@@ -4,6 +4,9 @@ import itertools
 import json
 import threading
 
+import pytest
+
+from shoal.runtime.kernel import sandbox
 from tests.support.harness import harness, hidden, lesson
 from tests.support.model import Say, echo
 from tests.support.shoal import Shoal, until
@@ -77,6 +80,17 @@ def test_a_skill_is_proven_then_stored_with_what_it_imports(shoal):
     assert shoal.follow_up(name + "f", f"old = tries(); {newer}; import retry; print(old, retry.tries())") == "3 5"
     (row,) = harness(shoal, "history", "--scope", "project", "--limit", 1)
     assert row["before"]["bundle"] != row["after"]["bundle"] and "update_skill" in row["cause"]["evidence"][0]["text"]
+
+
+@pytest.mark.skipif(bool(sandbox.unavailable()), reason="bubblewrap cannot be used here")
+def test_a_sandboxed_agents_skill_stays_in_its_swarm_until_approved(shoal):
+    make = f"rlm.harness.create_skill('boxed', 'x', {reference('boxed')}, source='N = 7'%s).status"
+    outputs = shoal.cells(make % "", "import boxed; boxed.N", make % ", scope='project'", flags=["--sandbox"])
+    assert outputs == ["'offered'", "7", "'proposed'"]
+    assert "No module named 'boxed'" in shoal.cell("import boxed")
+    (proposal,) = [row for row in harness(shoal, "pending")["proposals"] if row["scope"] == "project"]
+    shoal("harness", "approve", proposal["id"])
+    assert shoal.cell("import boxed; boxed.N") == "7"
 
 
 def test_skill_folders_load_from_the_project_and_the_home(shoal):
