@@ -49,10 +49,10 @@ def view():
                 return timed(lambda: (terminal.press(*keys), terminal.wait(wanted))) * 1000
 
             print(f"unfolding 5,000 items: {answer(('Down', 'Right'), 'scan-20 '):.0f} ms, with tmux's own share")
-            moves = [answer(("Down",), f"/scan-{number} ") for number in range(30)]
+            moves = [answer(("Down",), f"/scan-{number}") for number in range(30)]
             print(f"a move: {statistics.median(moves):.0f} ms, and {max(moves):.0f} at most")
             print("CPU of the supervisor and of the view:", *cpu_shares(supervisor, terminal.process()))
-            print(f"typing a filter of five keys: {answer(('/4998',), '/scan-4998 '):.0f} ms")
+            print(f"typing a filter of five keys: {answer(('/4998',), '/scan-4998'):.0f} ms")
         shoal("stop", name)
 
 

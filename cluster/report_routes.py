@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from shoal.cluster.streams import agent_in
 from shoal.runtime.report.survey import survey
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 def routes(gateway: Gateway) -> list[web.RouteDef]:
     async def report(request: web.Request) -> web.Response:
         """Returns what `shoal report` draws of `?agent=`: its tree, lanes, critical path and bounded transcripts."""
-        agent = await gateway.steward.users.locate(agent_in(request))
+        agent = await gateway.locate(request)
         found = await survey(gateway.store, agent["id"], gateway.steward.board.snapshot)
         return web.json_response(text=await asyncio.to_thread(json.dumps, found, separators=(",", ":")))
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from shoal.cli.agents_view.feed import Picture
 from shoal.runtime.swarm.outline import STATES, Branch
 
+LINES_ABOVE_THE_START = 5
+
 
 class Line(NamedTuple):
     branch: Branch
@@ -64,6 +66,7 @@ class Browser:
         self._opened |= {above.row.id: True for above in start.lineage()} if start else {}
         self.show(picture)
         self._lay_out(start)
+        self._top = max(0, self.cursor - LINES_ABOVE_THE_START)
         if pattern:
             self.filter(pattern)
 

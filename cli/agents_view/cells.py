@@ -47,10 +47,8 @@ def span(seconds: float) -> str:
         return f"{whole}s"
     if whole < 3600:
         return f"{whole // 60}m{whole % 60:02}s" if whole < 600 else f"{whole // 60}m"
-    return f"{whole // 3600}h{whole // 60 % 60:02}m" if whole < 36_000 else _hours_or_days(whole // 3600)
-
-
-def _hours_or_days(hours: int) -> str:
+    if (hours := whole // 3600) < 10:
+        return f"{hours}h{whole // 60 % 60:02}m"
     return f"{hours}h" if hours < 48 else f"{hours // 24}d"
 
 
@@ -86,7 +84,8 @@ def progress(branch: Branch, now: float) -> Fragments:
     words += [(state, f"{items[state]:,} {state}") for state in ("failed", "stopped") if items[state]]
     words += [("asking", f"{branch.asking:,} asking")] if branch.asking else []
     if (left := seconds_left(branch, now)) is not None:
-        words.append(("", f"~{span(max(left, 1))} left"))
+        rounded = max(left, 1) if left < 60 else round(left / 60) * 60
+        words.append(("", f"~{span(rounded).removesuffix('00s')} left"))
     words += [("faint", f"{items[state]:,} {state}") for state in UNFINISHED[1:] if items[state]]
     words += [("failed", f"given up: {harmless(branch.row.doing)}")] if branch.row.doing else []
     return spaced(words, ", ")
@@ -101,7 +100,7 @@ def activity(branch: Branch, is_open: bool) -> Fragments:
             if count := count - (branch.row.state == state):
                 words.append((state, f"{count:,} {state}"))
     if branch.row.doing:
-        style = branch.row.state if branch.row.state in ("asking", "failed") else "faint"
+        style = {"asking": "asking", "failed": "failed", "running": ""}.get(branch.row.state, "faint")
         words.append((style, harmless(branch.row.doing)))
     return spaced(words, ", ")
 

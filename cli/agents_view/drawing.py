@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from shoal.cli.agents_view import cells
 from shoal.cli.agents_view.browser import Browser, Line
 from shoal.cli.agents_view.cells import Fragments, fit, harmless, spaced, width_of
-from shoal.cli.agents_view.feed import Picture
 from shoal.runtime.swarm.outline import STATES, Branch
 from shoal.runtime.text import counted
 
@@ -34,7 +33,10 @@ ROWS_AROUND_THE_TREE = 5
 
 _STATE, _NODE, _AGE, _COST = 7, 8, 5, 8
 _WIDTH_FOR_NODES = 80
+_WIDTH_FOR_A_MAP = 56
+"""With less, its progress may take the place of its age and cost."""
 _LEAST_NAME = 12
+_DEEPEST_INDENT = 5
 _KEYS = ("enter open", "/ filter", "x stop", "q back", "←→ fold")
 
 
@@ -44,25 +46,27 @@ class _Columns:
     name: int
 
     @property
-    def node(self) -> int:
-        return _NODE + 1 if self.width >= _WIDTH_FOR_NODES else 0
+    def is_wide(self) -> bool:
+        return self.width >= _WIDTH_FOR_NODES
 
-    @property
-    def activity(self) -> int:
-        return max(0, self.width - self.name - _STATE - self.node - _AGE - _COST - 6)
-
-    def row(
-        self, name: Fragments, state: Fragments, node: str, activity: Fragments, age: str, cost: str, style: str = ""
-    ) -> Fragments:
+    def left(self, is_selected: bool, name: Fragments, state: tuple[str, str], node: str) -> Fragments:
+        gap = ("", " " * (1 + self.is_wide))
+        where = [*fit([("faint", node)], _NODE), gap] if self.is_wide else []
         return [
+            ("title", CURSOR if is_selected else " "),
             *fit(name, self.name),
-            ("", " "),
-            *fit(state, _STATE + 1),
-            *fit([("faint", node)], self.node),
-            *fit(activity, self.activity),
-            ("faint", f" {age:>{_AGE}}"),
-            (style, f" {cost:>{_COST}}"),
+            gap,
+            *fit([state], _STATE),
+            gap,
+            *where,
         ]
+
+    def row(self, left: Fragments, activity: Fragments, age: str, cost: tuple[str, str]) -> Fragments:
+        right = [("faint", f" {age:>{_AGE}}"), (cost[0], f" {cost[1]:>{_COST}} ")]
+        return [*left, *fit(activity, self.room_after(left) - width_of(right)), *right]
+
+    def room_after(self, left: Fragments) -> int:
+        return self.width - width_of(left)
 
 
 def draw(browser: Browser, width: int, height: int) -> list[Fragments]:
@@ -78,12 +82,11 @@ def draw(browser: Browser, width: int, height: int) -> list[Fragments]:
         rows = [[("faint", "  nothing matches" if browser.picture.roots else "  there are no agents yet")]]
     rows += [[]] * (room - len(rows))
     if is_roomy:
-        headings = columns.row(
-            [("faint", "  AGENT")], [("faint", "STATE")], "NODE", [("faint", "ACTIVITY")], "AGE", "COST", "faint"
-        )
+        left = columns.left(False, [("faint", "  AGENT")], ("faint", "STATE"), "NODE")
+        headings = columns.row(left, [("faint", "ACTIVITY")], "AGE", ("faint", "COST"))
         place = f" {browser.cursor + 1:,} of {len(browser.lines):,} ─" if len(browser.lines) > room else ""
         below = [[("faint", place.rjust(width, "─"))], *_selection(browser.selected, now)]
-        rows = [_summary(browser.picture), [("", " "), *headings], *rows, *below]
+        rows = [_summary(browser, width), headings, *rows, *below]
     return [fit(row, width) for row in rows[:height]]
 
 
@@ -93,38 +96,42 @@ def hints(pattern: str, width: int) -> Fragments:
     return fit([part for key, _, does in pairs for part in (("title", f" {key}"), ("faint", f" {does} "))], width)
 
 
-def _name(line: Line) -> Fragments:
+def _name(line: Line, is_selected: bool = False) -> Fragments:
+    """Only the name is reversed under the cursor, as a reversed bar would read backwards."""
     branch = line.branch
     marker = "▾ " if line.is_open else "▸ " if branch.children else "  "
-    style = "faint" if not line.matches else "title" if line.depth == 0 else ""
-    return [("faint", "  " * line.depth + marker), (style, harmless(branch.row.name) + "[]" * bool(branch.items))]
+    style = "cursor" if is_selected else "faint" if not line.matches else "title" if line.depth == 0 else ""
+    indent = "  " * min(line.depth, _DEEPEST_INDENT)
+    return [("faint", indent + marker), (style, harmless(branch.row.name) + "[]" * bool(branch.items))]
 
 
 def _row(line: Line, columns: _Columns, now: float, is_selected: bool) -> Fragments:
     branch, row = line.branch, line.branch.row
-    if branch.items:
-        bar = cells.bar(branch, min(20, max(4, columns.activity // 4)))
-        activity = [*bar, ("", " "), *cells.progress(branch, now)]
-    else:
-        activity = cells.activity(branch, line.is_open)
-    cost = cells.spent(branch.cost, branch.tokens)
-    name = _name(line)
-    if is_selected:  # only the name, as a reversed bar would read backwards
-        name = [name[0], ("cursor", name[1][1])]
-    drawn = columns.row(name, [(row.state, row.state)], row.node, activity, cells.age(branch, now), cost)
-    return [("title", CURSOR if is_selected else " "), *drawn]
+    left = columns.left(is_selected, _name(line, is_selected), (row.state, row.state), row.node)
+    age, cost = cells.age(branch, now), ("", cells.spent(branch.cost, branch.tokens))
+    if not branch.items:
+        return columns.row(left, cells.activity(branch, line.is_open), age, cost)
+    room, progress = columns.room_after(left), cells.progress(branch, now)
+    activity = [*cells.bar(branch, max(4, min(20, (room - 24) // 3))), ("", " "), *progress]
+    is_cramped = room < _WIDTH_FOR_A_MAP and width_of(activity) > room - _AGE - _COST - 3
+    return [*left, *activity] if is_cramped else columns.row(left, activity, age, cost)
 
 
-def _summary(picture: Picture) -> Fragments:
+def _summary(browser: Browser, width: int) -> Fragments:
+    """Of the swarms at work. What does not fit is left out, the least urgent first."""
+    picture = browser.picture
     working = [root for root in picture.roots if root.unfinished]
     counts = Counter(branch.row.state for root in working for branch in root.walk() if branch.items is None)
-    order = ("asking", "failed", *(state for state in STATES if state not in ("asking", "failed")))
-    words: Fragments = [(state, f"{counts[state]:,} {state}") for state in order if counts[state]]
-    if cost := cells.spent(sum(root.cost for root in working), sum(root.tokens for root in working)):
-        words.append(("", cost))
-    words = words or [("faint", "none is working")]
+    order = dict.fromkeys(("asking", "failed", *STATES))
+    words = [(state, f"{counts[state]:,} {state}") for state in order if counts[state]] or [("faint", "none at work")]
+    if browser.pattern.strip() and picture.unread:
+        words.insert(0, ("warning", f"searching {counted(len(picture.unread), 'more swarm')}"))
     words += [("faint", f"`shoal ls` has {counted(picture.older, 'older swarm')}")] if picture.older else []
-    return [("title", " Agents  "), *spaced(words, " · ")]
+    cost = f" {cells.spent(sum(root.cost for root in working), sum(root.tokens for root in working))} "
+    title = ("title", " Agents  ")
+    while len(words) > 1 and width_of([title, *spaced(words, " · ")]) > width - len(cost):
+        words.pop()
+    return [*fit([title, *spaced(words, " · ")], width - len(cost)), ("title", cost)]
 
 
 def _selection(branch: Branch | None, now: float) -> list[Fragments]:
@@ -134,6 +141,7 @@ def _selection(branch: Branch | None, now: float) -> list[Fragments]:
     facts += [f"a map of {counted(len(branch.children), 'item')}"] if branch.items else []
     facts += [f"on {row.node}"] if row.node else []
     facts += [f"ended after {cells.span(row.ended_at - row.born_at)}"] if row.ended_at and row.born_at else []
+    facts += [cells.spent(branch.cost, 0)] if branch.cost else []
     facts += [f"{branch.tokens:,} tokens"] if branch.tokens else []
     if branch.children and not branch.items:
         facts.append(f"{counted(branch.agents - 1, 'agent')} below")

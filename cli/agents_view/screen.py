@@ -30,16 +30,14 @@ from shoal.runtime.text import counted
 REFRESH_SECONDS = 1.0
 ESCAPE_SECONDS = 0.05
 
-Errand = Callable[[], str]
-"""Done away from the keyboard's thread. It returns what to tell the user."""
-
 
 class Screen:
     def __init__(self, client: Client, feed: Feed, focus: str | None, pattern: str) -> None:
         self._client = client
         self._feed = feed
         self._browser = Browser(feed.picture, focus, pattern)
-        self._errands: queue.SimpleQueue[Errand | None] = queue.SimpleQueue()
+        self._nudges: queue.SimpleQueue[str] = queue.SimpleQueue()
+        """Each has the tree refreshed at once, and may bring something to tell the user."""
         self._wanted: frozenset[str] = frozenset()
         """The swarms in sight that have not been read yet."""
         self._has_ended = False
@@ -71,30 +69,36 @@ class Screen:
             return None
         finally:
             self._has_ended = True
-            self._errands.put(None)
+            self._nudges.put("")
 
-    # The thread that talks to the daemon
+    # The threads that talk to the daemon
 
     def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
         while True:
-            errand, notice, trouble = None, "", ""
+            notice = trouble = ""
             with contextlib.suppress(queue.Empty):
-                errand = self._errands.get(timeout=REFRESH_SECONDS)
-            try:
-                notice = errand() if errand else ""
-            except Exception as error:
-                notice = describe(error)
+                notice = self._nudges.get(timeout=REFRESH_SECONDS)
             if self._has_ended:
                 return
             try:
-                # Looking must not undo a `shoal down`.
-                self._feed.refresh(self._wanted, starts_daemon=False)
+                self._feed.refresh(self._wanted, starts_daemon=False)  # looking must not undo a `shoal down`
             except Unreachable:
                 trouble = "the daemon is not running; r starts it"
             except Exception as error:
                 trouble = describe(error)
             with contextlib.suppress(RuntimeError):  # the view has just closed
                 loop.call_soon_threadsafe(self._take, self._feed.picture, notice, trouble)
+
+    def _run_errand(self, errand: Callable[[], str]) -> None:
+        """Python waits for this thread, so leaving at once does not lose a stop."""
+
+        def run() -> None:
+            try:
+                self._nudges.put(errand())
+            except Exception as error:
+                self._nudges.put(describe(error))
+
+        threading.Thread(target=run, daemon=False).start()
 
     def _take(self, picture: Picture, notice: str, trouble: str) -> None:
         self._browser.show(picture)
@@ -109,7 +113,7 @@ class Screen:
         return f"stopped {counted(stopped['stopped'], 'agent')}; their work is kept"
 
     def _start_daemon(self) -> str:
-        self._feed.refresh((), starts_daemon=True)
+        self._client.request("GET", "status")
         return ""
 
     # Drawing
@@ -124,8 +128,8 @@ class Screen:
             }
         if unread != self._wanted:
             self._wanted = unread
-            if unread and self._errands.empty():
-                self._errands.put(None)
+            if unread and self._nudges.empty():
+                self._nudges.put("")
         return _styled([fragment for row in rows for fragment in (*row, ("", "\n"))][:-1])
 
     def _draw_footer(self) -> StyleAndTextTuples:
@@ -159,7 +163,7 @@ class Screen:
             (is_browsing, ("enter",), self._enter),
             (is_browsing, ("/",), self._begin_typing),
             (is_browsing, ("x",), self._ask_to_stop),
-            (is_browsing, ("r",), lambda: self._errands.put(self._start_daemon)),
+            (is_browsing, ("r",), lambda: self._run_errand(self._start_daemon)),
             (is_browsing, ("escape",), lambda: self._clear_filter() if browser.pattern else self._leave(None)),
             (is_browsing, ("q", "c-c", "c-d"), lambda: self._leave(None)),
             (self._is_typing, ("enter",), lambda: self._app.layout.focus(self._tree)),
@@ -184,7 +188,7 @@ class Screen:
 
     def _leave(self, agent: str | None) -> None:
         if not self._app.is_done:
-            self._app.exit(agent)
+            self._app.exit(result=agent)
 
     def _enter(self) -> None:
         if (branch := self._browser.selected) and branch.items:
@@ -210,7 +214,7 @@ class Screen:
         branch, self._to_stop = self._to_stop, None
         if branch and is_sure:
             self._notice = f"stopping {branch.path}"
-            self._errands.put(lambda: self._stop(branch))
+            self._run_errand(lambda: self._stop(branch))
 
 
 def _styled(fragments: Fragments) -> StyleAndTextTuples:

@@ -16,6 +16,7 @@ rows.forEach((row, number) => {
 });
 for (const run of survey.critical) rows[run.row].critical.push(run);
 const agents = rows.filter((row) => !row.items);
+const isLive = agents.some((row) => !["done", "failed", "stopped", "idle"].includes(row.state));
 
 function byId(id) {
   return document.getElementById(id);
@@ -78,7 +79,7 @@ function duration(milliseconds) {
 }
 
 function dollars(cost) {
-  const digits = cost && cost < 0.1 ? 4 : 2;
+  const digits = cost && cost < 0.1 ? (cost < 0.001 ? 5 : 3) : 2;
   return `$${cost.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 

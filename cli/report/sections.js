@@ -10,7 +10,6 @@ function groupedBy(items, keyOf) {
 
 function drawHeading() {
   const top = rows[0];
-  const isLive = agents.some((row) => !["done", "failed", "stopped", "idle"].includes(row.state));
   const about = [survey.model, `began ${moment(survey.began_at)}`, isLive && `as of ${moment(survey.taken_at)}`];
   document.querySelector("h1").append(badge(top.state));
   byId("about").append(visible([...about, survey.paused && `paused: ${survey.paused}`].filter(Boolean).join(" · ")));
@@ -25,6 +24,13 @@ function drawHeading() {
       badge(state, `${grouped(byState.get(state).length)} ${state}`),
     ),
   );
+}
+
+// What an agent has published may be long, and comes before everything else.
+function drawShortcuts() {
+  const headings = [...document.querySelectorAll("section:not([hidden]) h2")];
+  const shortcuts = headings.map((heading) => button("link", heading.textContent, () => heading.scrollIntoView()));
+  byId("published")?.before(element("nav", "names", ...shortcuts));
 }
 
 function drawFailures() {
@@ -68,12 +74,12 @@ function drawCriticalPath() {
   const listed = survey.critical.filter((run) => longest.includes(run));
   const rest = survey.critical.length - listed.length;
   section.append(
-    element("p", "faint small", "The chain of work that set the total time, in order."),
+    element("p", "faint small", isLive ? "The longest chain of work so far, in order." : "The chain of work that set the total time, in order."),
     element("div", "whole", timeMeter(totals, survey.length), element("p", "small", ...shares)),
     ...listed.map((run) =>
       element("div", "line", agentLink(rows[run.row]), timeMeter(run.times, length(longest[0])), element("span", "amount", duration(length(run)))),
     ),
-    rest ? element("p", "faint small", `${counted(rest, "shorter stretch").replace(/hs$/, "hes")} can be seen in the timeline.`) : "",
+    rest ? element("p", "faint small", `The timeline has ${counted(rest, "shorter part")} of it as well.`) : "",
   );
 }
 
@@ -113,3 +119,4 @@ drawHeading();
 drawFailures();
 drawCriticalPath();
 drawCosts();
+drawShortcuts();

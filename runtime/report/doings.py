@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shoal.runtime.agent import events
 from shoal.runtime.agent.events import AgentEvent
-from shoal.runtime.report.spans import milliseconds
+from shoal.runtime.report.spans import Interval, milliseconds
 
 
 @dataclass(slots=True)
@@ -16,10 +16,8 @@ class Effort:
     start: int
     end: int | None = None
     """None if the log does not have it: the effort goes on, or was cut off."""
-    last_seen: int = 0
-    """The agent's last event while it was under way."""
-    reloaded_at: int | None = None
-    """For one that was cut off, when the agent was next loaded."""
+    silence: Interval | None = None
+    """For one that was cut off, from the last event of its loading to the first of the next."""
     collected: set[str] = field(default_factory=set)
     """The children whose results a cell took."""
 
@@ -30,22 +28,24 @@ class Doings:
     """When, and on which node. Older logs do not name it."""
     cells: list[Effort] = field(default_factory=list)
     calls: list[Effort] = field(default_factory=list)
+    gates: list[Interval] = field(default_factory=list)
+    """Only a gate's end is logged, so each of these runs from the event before that."""
+    latest: int = 0
 
     def __post_init__(self) -> None:
         self._epoch: int | None = None
-        self._latest = 0
         self._under_way: dict[str, Effort] = {}
         self._batches: set[str] = set()
 
     def take(self, event: AgentEvent, epoch: int) -> None:
         """`epoch` is that of the event's segment. It rises with each loading."""
-        at = max(self._latest, milliseconds(event.at))
+        at = max(self.latest, milliseconds(event.at))
         if epoch != self._epoch:
             for effort in self._under_way.values():
-                effort.reloaded_at = at
+                effort.silence = Interval(self.latest, at)
             self._epoch, self._under_way = epoch, {}
             self.loadings.append((at, ""))
-        self._latest = at
+        before, self.latest = self.latest, at
         match event:
             case events.Loaded():
                 self.loadings[-1] = (self.loadings[-1][0], event.node)
@@ -60,6 +60,8 @@ class Doings:
                 self._begin("cell", self.cells, Effort(at))
             case events.CellEnded() | events.UserCellEnded():
                 self._end("cell", at)
+            case events.Gated():
+                self.gates.append(Interval(before, at))
             case events.BatchOpened():
                 self._batches.add(event.batch)
             case events.JobStarted() if event.key in self._batches:  # a map is no job, so this is an ask
@@ -68,8 +70,6 @@ class Doings:
                 self._under_way["cell"].collected.add(event.key.split()[1])
             case events.Noted() | events.Collected() if event.key in self._batches:
                 self._end(event.key, at)
-        for effort in self._under_way.values():
-            effort.last_seen = at
 
     def _begin(self, key: str, efforts: list[Effort], effort: Effort) -> None:
         self._end(key, effort.start)

@@ -15,28 +15,36 @@ def lane(duty: Duty, doings: Doings, children: Mapping[str, Duty], unloaded_at: 
 
     `unloaded_at` is the time of the report, unless the agent is loaded then.
     """
-    cells = [(cell, _extent(cell, duty, unloaded_at)) for cell in doings.cells]
+    silence = None if unloaded_at is None else Interval(doings.latest, unloaded_at)
+    cells = [(cell, _extent(cell, duty, silence)) for cell in doings.cells]
     spans = paint(
         duty.unsettled,
         [
             ("queued", duty.due),
             ("cell", (extent for _, extent in cells)),
+            ("cell", _gates(doings, duty)),
             ("waiting", _waits(cells, children)),
             ("waiting", duty.asking),
-            ("model", (_extent(call, duty, unloaded_at) for call in doings.calls)),
+            ("model", (_extent(call, duty, silence) for call in doings.calls)),
         ],
     )
     return [span if span.kind == "queued" else span._replace(node=_node_at(doings, span.start)) for span in spans]
 
 
-def _extent(effort: Effort, duty: Duty, lost_at: int | None) -> Interval:
+def _extent(effort: Effort, duty: Duty, last_silence: Interval | None) -> Interval:
     """One whose end was not logged lasted until a crash or a stop. After a power cut, only its last sign is known."""
     if effort.end is not None:
         return Interval(effort.start, effort.end)
     turn = containing(duty.due, effort.start) or containing(duty.unsettled, effort.start)
     end = min([turn.end if turn else effort.start, *(at for at in duty.crashes if at >= effort.start)])
-    lost_at = lost_at if effort.reloaded_at is None else effort.reloaded_at
-    return Interval(effort.start, end if lost_at is None or end < lost_at else min(end, effort.last_seen))
+    silence = effort.silence or last_silence
+    return Interval(effort.start, silence.start if silence and end >= silence.end else end)
+
+
+def _gates(doings: Doings, duty: Duty) -> Iterator[Interval]:
+    for before, end in doings.gates:
+        if turn := containing(duty.due, end - 1):
+            yield Interval(max(before, turn.start), end)
 
 
 def _waits(cells: list[tuple[Effort, Interval]], children: Mapping[str, Duty]) -> Iterator[Interval]:

@@ -20,13 +20,14 @@ from shoal.runtime.swarm.rules import Rules
 from shoal.runtime.swarm.scheduler import Scheduler
 from shoal.runtime.swarm.state import SwarmState
 from shoal.runtime.swarm.swarm import Swarm
-from shoal.runtime.tasks import Clock
+from shoal.runtime.tasks import Clock, each
 
 Json = dict[str, Any]
 
 SWARMS_LISTED = 500
 READING_SECONDS = 0.25
 """After this long, one call begins to read no further sleeping swarm."""
+READS_AT_ONCE = 8
 STORE_SECONDS = 20.0
 
 
@@ -76,15 +77,13 @@ class Board:
         wanted = working | cursors.keys() | changes.keys()
         listed = [entry for age, entry in enumerate(newest) if age < SWARMS_LISTED or entry.id in wanted]
         listed.sort(key=lambda entry: entry.id not in working)
-        deadline = None
-        for entry in listed:
-            cursor = cursors.get(entry.id, "")
-            if entry.id not in wanted or entry.id in changes:
-                continue
+        sleeping = []
+        for entry in (entry for entry in listed if entry.id in wanted and entry.id not in changes):
             if swarm := directory.awake.get(entry.id):
-                changes[entry.id] = self._changes_in(entry, swarm.state, cursor)
-            elif cursor != _asleep(entry) and (deadline := deadline or _now() + READING_SECONDS) > _now():
-                changes[entry.id] = await self._read(entry)
+                changes[entry.id] = self._changes_in(entry, swarm.state, cursors.get(entry.id, ""))
+            elif cursors.get(entry.id) != _asleep(entry):
+                sleeping.append(entry)
+        changes |= await self._read_some(sleeping)
         board = {
             "now": self._clock(),
             "agent": agent,
@@ -117,6 +116,18 @@ class Board:
 
             await swarm.commit(stop_each)
             return ended
+
+    async def _read_some(self, entries: list[Entry]) -> dict[str, Json | None]:
+        """The first at least. The client asks again for the rest."""
+        loop, found = asyncio.get_running_loop(), dict[str, Json | None]()
+        deadline = loop.time() + READING_SECONDS
+
+        async def read(entry: Entry) -> None:
+            if entry is entries[0] or loop.time() < deadline:
+                found[entry.id] = await self._read(entry)
+
+        await each(entries, read, READS_AT_ONCE)
+        return found
 
     async def _read(self, entry: Entry) -> Json | None:
         try:
@@ -151,7 +162,3 @@ def _asleep(entry: Entry) -> str:
 
 def _is_working(state: SwarmState) -> bool:
     return state.config is not None and not state.is_settled(state.root)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

@@ -65,6 +65,8 @@ def _standing(
         return "waiting", "" if state.is_settled(member) else "for its children"
     if placement is None:
         return "queued", ""
+    if member.finished == member.posted and not placement.active:
+        return "waiting", "for a background job"
     pulse = placement.pulse
     return views.status(member, placement), pulse.doing or ("thinking" if pulse.activity == "model" else "")
 

@@ -11,11 +11,15 @@ from prompt_toolkit.utils import get_cwidth
 from shoal.cli.agents_view import cells, drawing
 from shoal.cli.agents_view.browser import Browser
 from shoal.cli.agents_view.feed import Picture
+from shoal.runtime.contracts import Credentials, Task
+from shoal.runtime.storage import layout
+from shoal.runtime.swarm import board
 from shoal.runtime.swarm.outline import STATES, UNFINISHED, MapRow, Row, grow, seconds_left
 from tests.simulation import clock
 from tests.support.audit import SWARM, Audit
 from tests.support.model import Refuse, Say
 from tests.support.shoal import until
+from tests.support.swarms import swarm_config
 from tests.support.terminal import Terminal, needs_tmux
 
 NASTY = ("plain", "日本語のテキスト" * 9, "\x1b]0;title\x07\x1b[2J", "a\tb\nc\rd", "e\u0301\u202e🙂" * 30, "\x9b31m")
@@ -61,6 +65,12 @@ def test_a_map_is_one_row_in_which_stopped_is_neither_done_nor_failed(states, st
     branch = a_map(*states).branches["m"]
     assert (branch.row.state, words(cells.bar(branch, 8)), words(cells.progress(branch, 110))) == (state, bar, said)
     assert branch.above.cost == len(states) / 2
+
+
+def test_sixty_columns_hold_a_maps_bar_failures_and_time_left(monkeypatch):
+    monkeypatch.setattr(Picture, "now", lambda _: 110)
+    browser = Browser(a_map(*["done"] * 8, "failed", "failed", *["running"] * 50), None, "")
+    assert re.search(r"scan\[\] +running █x░+ 8/60, 2 failed, ~50s left", words(drawing.draw(browser, 60, 20)[3]))
 
 
 def test_time_left_goes_by_the_latest_pace():
@@ -125,22 +135,53 @@ def test_changes_add_up_to_the_whole_swarm_and_are_few():
             await asyncio.sleep(4)
             if second == 40:
                 audit.world.power_cut()
-                await asyncio.sleep(2)
-            board = audit.world.supervisor.board  # called directly, so that no time passes between the two
-            if changes := json.loads(await board.changes(cursors, None))["changes"].get(SWARM):
+                await asyncio.sleep(5)
+            desk = audit.world.supervisor.board  # called directly, so that no time passes between the two
+            if changes := json.loads(await desk.changes(cursors, None))["changes"].get(SWARM):
                 held = ({} if changes["whole"] else held) | {row[0]: Row(*row) for row in changes["agents"]}
                 cursors[SWARM] = changes["cursor"]
                 sizes.append(len(changes["agents"]))
-            assert list(held.values()) == (await board.snapshot(SWARM)).agents
+            assert list(held.values()) == (await desk.snapshot(SWARM)).agents
         await audit.settle()
         await audit.world.users.unload(SWARM)
         await asyncio.sleep(5)
-        cursors[SWARM] = json.loads(await board.changes(cursors, None))["changes"][SWARM]["cursor"]
+        cursors[SWARM] = json.loads(await desk.changes(cursors, None))["changes"][SWARM]["cursor"]
         reads = audit.world.store.reads
-        assert json.loads(await board.changes(cursors, None))["changes"] == {} and audit.world.store.reads == reads
+        assert json.loads(await desk.changes(cursors, None))["changes"] == {} and audit.world.store.reads == reads
         assert sorted(sizes)[len(sizes) // 2] < len(held) / 3
 
     clock.run(play)
+
+
+def test_the_list_is_bounded_and_a_sleeping_swarm_is_read_only_when_wanted(monkeypatch):
+    monkeypatch.setattr(board, "SWARMS_LISTED", 2)
+
+    async def play():
+        audit = Audit(2)
+        await audit.begin()
+        for name in ("old", "harmed", "new"):
+            await audit.world.users.found(name, name, swarm_config(), Task(prompt=None), Credentials({}, {}))
+        await asyncio.sleep(1)
+
+        async def look(cursors, agent=None):
+            found = json.loads(await audit.board.changes(cursors, agent))
+            states = {swarm: Row(*changes["agents"][0]).state for swarm, changes in found["changes"].items()}
+            return [name for _, name in found["swarms"]], found["older"], states
+
+        assert await look({}) == (["audit", "new", "harmed"], 1, {SWARM: "running"})
+        audit.world.store.objects[layout.segment(layout.swarm_log("harmed"), 1)] = b"rubbish"
+        states = {SWARM: "running", "old": "idle", "harmed": "failed"}
+        assert await look({"harmed": ""}, "old") == (["audit", "new", "harmed", "old"], 0, states)
+
+    clock.run(play)
+
+
+def test_an_agent_that_waits_for_a_person_shows_its_question(shoal):
+    name, _ = shoal.detach("await rlm.ask_user('May I?')")
+    until(lambda: re.search(rf"{name} +asking .* May I\?", shoal("agents", name).stdout), "the question")
+    survey = json.loads(re.search(r'id="survey">(.*?)</script>', shoal("report", name, "-o", "-").stdout)[1])
+    assert survey["kinds"][survey["rows"][0]["spans"][-1][2]] == "waiting"
+    shoal("stop", name)
 
 
 @pytest.fixture

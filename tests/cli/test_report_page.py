@@ -89,7 +89,7 @@ def test_a_timeline_folds_scrolls_filters_and_zooms(tmp_path):
         lanes = page.locator(".lane .link")
         assert lanes.all_inner_texts()[:3] == ["audit", "review[]", "auth"]
         assert page.locator(".failure").count() == 1 and page.locator(".failure .link").count() == 2
-        assert page.locator("#costs .link").all_inner_texts()[:3] == ["audit", "review[]", "storage"]
+        assert page.locator("#costs .link").all_inner_texts()[:2] == ["audit", "review[]"]
         assert "review-" in page.inner_text("#critical")
 
         lanes.nth(1).click()

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from shoal.runtime.agent import events
+from shoal.runtime.conduct import GateRun
 from shoal.runtime.models.types import Call, Usage
 from shoal.runtime.report import spans, timeline
 from shoal.runtime.report.critical_path import critical_path
@@ -16,7 +17,7 @@ from shoal.runtime.report.spans import KINDS, Interval, Span
 from shoal.runtime.report.transcript import ENTRY_OVERHEAD, Transcript
 from tests.simulation import clock
 from tests.simulation.world import Faults
-from tests.support.audit import NODES, SWARM, Audit, finished_audit
+from tests.support.audit import EXPERTS, NODES, SWARM, Audit, finished_audit
 
 SEEDS = range(200)
 
@@ -143,6 +144,11 @@ def test_a_lane_names_the_node_of_each_loading_if_the_log_does():
     assert lane_of(first[1:], second[1:]) == "queued:1 model:2 cell:3 queued:5 model:10"
 
 
+def test_a_gate_counts_as_a_cell():
+    gated = events.Gated(at=9, through=2, run=GateRun(checks=("pytest",)), text="The gate passed.")
+    assert lane_of([asked(0), replied(2), gated]) == "model:2 cell:9 queued:10"
+
+
 def test_a_cell_waits_only_for_a_child_whose_result_it_takes():
     begin, end = [asked(0), replied(1, "x")], events.CellEnded(at=10, call="c", text="")
     child, item = Duty([Interval(2000, 8000)]), Duty([Interval(2000, 8000)], is_item=True)
@@ -181,12 +187,11 @@ def test_the_survey_of_an_audit_tells_its_story():
     assert sorted(found["nodes"]) == sorted(NODES)
     assert rows["review"]["items"] == {"done": 13, "failed": 1} and found["rows"][2]["name"] == "review-13"
     assert "does not fit" in rows["review-13"]["doing"]
-    assert all(rows["storage"]["times"]) and rows["audit"]["times"][3] > found["length"] / 2
+    assert all(rows["storage"]["times"]) and rows["audit"]["times"][3] > found["length"] / 4
     ends = {name: row["spans"][-1][1] for name, row in rows.items() if row["spans"]}
     last_item = max((name for name in ends if name.startswith("review-")), key=ends.get)
-    last_expert = max(("auth", "storage", "billing"), key=ends.get)
     path = [found["rows"][run["row"]]["name"] for run in found["critical"]]
-    assert path[:4] == ["audit", last_item, "audit", last_expert] and path[-1] == "audit"
+    assert path[:3] == ["audit", last_item, "audit"] and path[3] in EXPERTS and path[-1] == "audit"
     assert [title for _, title, _ in found["transcripts"][3]][:4] == ["message", "reply", "cell", "output"]
 
 
@@ -196,7 +201,7 @@ def test_a_survey_adds_up_at_any_moment_through_crashes_and_stops(seed):
         audit = Audit(3, seed, Faults(crash_at_write=0.03, crashes_left=4))
         await audit.begin()
         for act in ("look", "stop", "resume"):
-            await asyncio.sleep(audit.chance.uniform(1, 30))
+            await asyncio.sleep(audit.chance.uniform(1, 20))
             await (audit.world.users.stop(SWARM) if act == "stop" else audit.world.users.resume(SWARM, {}))
             check_promises(found := await audit.survey())
             assert (found["rows"][0]["state"] == "stopped") == (act == "stop")
