@@ -21,7 +21,8 @@ from shoal.runtime.text import MAX_MESSAGE_CHARACTERS, clean, decode, one_line
 MAX_FILE_BYTES = 2**30
 MAX_QUESTION_CHARACTERS = MAX_MESSAGE_CHARACTERS - 1000
 FIELDS = ("id", "group", "question", "answer", "match", "context", "files", "path")
-_BETWEEN_TASKS = re.compile(r"[\s,\[\]\ufeff\x1a]*")  # so an array of tasks, or files joined by cat, will do too
+_BETWEEN_TASKS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]|(?:#|//).*|```\w*)*+")
+"""So an array of tasks will do too, as will comments, a Markdown fence, or files joined by cat."""
 _EXAMPLE = '{"question": "...", "context": "...", "answer": "..."}'
 
 

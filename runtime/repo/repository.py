@@ -56,7 +56,7 @@ class Repo:
         return self.summary()
 
     def _manual_(self) -> str:
-        return Path(__file__).with_name("manual.md").read_text()
+        return Path(__file__).with_name("manual.md").read_text(encoding="utf-8")
 
     @property
     def root(self) -> Path:

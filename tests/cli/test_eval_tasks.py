@@ -139,7 +139,7 @@ def test_task_files_as_people_save_them(tmp_path):
     rows = [{"question": "Café?", "answer": 0, "context": "a\nb", "source": "x"}, {"Question": "Q", "answer": ["a"]}]
     lines = "\n\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
     forms = [lines.replace("\n", "\r\n").encode(encoding) for encoding in ("utf-8-sig", "utf-16", "latin-1")]
-    for data in [*forms, json.dumps(rows, indent=2).encode()]:
+    for data in [*forms, json.dumps(rows, indent=2).encode(), f"```json\n// mine\n{lines}\n```".encode()]:
         (tmp_path / "tasks.jsonl").write_bytes(data)
         tasks = [planned.make() for planned in read_tasks(tmp_path / "tasks.jsonl")]
         assert [(t.question, t.answer, t.match, t.context) for t in tasks] == [
