@@ -9,7 +9,7 @@ def test_a_model_looks_edits_and_keeps_its_shards_through_unloading(shoal):
     manual, summary, hits, edited, _ = shoal.cells(
         "help(repo)",
         "repo",
-        "await repo.search('return True')",
+        "repo.search('return True')",
         "rlm.edit('auth.py', 'True', 'bool(token)'); print(repo.read('auth.py', 2))",
         "fixed = repo('.'); fixed.read('auth.py', 1, 1); shards = fixed.shards(1000, 'auth.py')",
         name=name,
