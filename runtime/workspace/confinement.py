@@ -112,7 +112,7 @@ class Confinement:
         """With no sandbox, all that the user can read stays in view, but for Shoal's own folders."""
         scratch.mkdir(parents=True, exist_ok=True)
         return self.walls([scratch], readable) or Walls(
-            visible=[sandbox.EVERYTHING, *(os.path.realpath(path) for path in (*readable, sys.prefix))],
+            visible=[sandbox.EVERYTHING, *map(os.path.realpath, [*readable, Path(sys.prefix)])],
             writable=[os.path.realpath(scratch)],
             hidden=_outermost(self._private),
             network=True,
