@@ -47,13 +47,13 @@ async def await_if_needed(value: Any) -> Any:
 
 
 class ForgiveAwait(ast.NodeTransformer):
-    """Makes `await rlm.anything` work whether or not it gives an awaitable."""
+    """Makes `await rlm.anything`, and the same of `repo` and `analysis`, work whether or not it gives an awaitable."""
 
     def visit_Await(self, node: ast.Await) -> ast.Await:
         self.generic_visit(node)
         start = node.value
         while isinstance(start, ast.Call | ast.Attribute | ast.Subscript):
             start = start.func if isinstance(start, ast.Call) else start.value
-        if isinstance(start, ast.Name) and start.id == "rlm":
+        if isinstance(start, ast.Name) and start.id in ("rlm", "repo", "analysis"):
             node.value = ast.copy_location(ast.Call(ast.Name(HELPER_NAME, ast.Load()), [node.value], []), node.value)
         return node
