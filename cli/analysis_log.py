@@ -18,18 +18,17 @@ MAX_CATCH_UPS = 20
 
 
 class AnalysisLog:
-    def __init__(self, client: Client, agent: str, request: Request) -> None:
+    def __init__(self, client: Client, request: Request) -> None:
         self.ledger = Ledger(Begun(question=request.question, subject=request.subject))
         """Of the study that was heard of last."""
-        self.usage: Json = {}
+        self.progress: Json = {}
         self._client = client
-        self._agent = agent
         self._offset = 0
         self._ledgers: dict[str, Ledger] = {}
 
     def take(self, item: Json) -> None:
         if item["kind"] == "progress":
-            self.usage = item["usage"]
+            self.progress = item
             return
         self._offset = item["offset"] + 1
         if item["kind"] != "published" or item["name"] != PUBLISHED_AS:
@@ -48,7 +47,9 @@ class AnalysisLog:
         for _ in range(MAX_CATCH_UPS):
             time.sleep(QUIET_SECONDS)
             reached = self._offset
-            for item in self._client.stream("agent/log", lambda: {"agent": self._agent, "offset": self._offset}):
+            for item in self._client.stream(
+                "agent/log", lambda: {"agent": self.progress["agent"], "offset": self._offset}
+            ):
                 self.take(item)
             if self._offset == reached:
                 return

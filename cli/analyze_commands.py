@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 import click
@@ -56,6 +57,8 @@ def analyze(
             f"the question is over {MAX_QUESTION_CHARACTERS:,} characters, and goes with every shard; cut it"
         )
     question = checked_text(question, "question").strip()
+    if ask_above is not None and not math.isfinite(ask_above):
+        raise UsageError("--ask-above must be a number of dollars; --yes never asks")
     if html and not html.absolute().parent.is_dir():
         raise UsageError(f"there is no folder {html.parent} for --html; make it, or name another")
     client = open_client(**flags)

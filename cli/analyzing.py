@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
+import click
+
 from shoal.cli.analysis_log import AnalysisLog
 from shoal.cli.answering import has_a_person
 from shoal.cli.starting import new_swarm
@@ -61,15 +63,10 @@ def start(client: Client, request: Request, name: str | None) -> Json:
 
 
 def analyze(client: Client, request: Request, name: str | None, as_json: bool, html: Path | None) -> int:
-    swarm = start(client, request, name)
+    swarm, log = start(client, request, name), AnalysisLog(client, request)
 
     def wait(client: Client, agent: Json, _: bool) -> int:
-        log = AnalysisLog(client, agent["id"], request)
-        try:
-            progress = watch(client, agent, False, log.take)
-        except KeyboardInterrupt:
-            _print(report_of(log.ledger, log.usage, "it was interrupted"), agent["path"], as_json)
-            raise
+        progress = watch(client, agent, False, log.take)
         if progress["paused"]:
             log.catch_up()
         report = report_of(log.ledger, progress["usage"], *_ending(client, progress))
@@ -80,7 +77,12 @@ def analyze(client: Client, request: Request, name: str | None, as_json: bool, h
             note(f"wrote {write_report(client, agent['id'], html, markdown(report))}")
         return _conclude(report, log, progress)
 
-    return start_and_wait(client, lambda: client.request("POST", "swarms", swarm), False, False, wait)
+    try:
+        return start_and_wait(client, lambda: client.request("POST", "swarms", swarm), False, False, wait)
+    except click.Abort:  # only now that the swarm is stopped, as printing may block or fail
+        if log.progress:
+            _print(report_of(log.ledger, log.progress["usage"], "it was interrupted"), log.progress["path"], as_json)
+        raise
 
 
 def _ending(client: Client, progress: Json) -> tuple[str, str]:

@@ -31,15 +31,19 @@ async def start(question: str | None = None, **options: Any) -> Study:
     verify=True to have each finding challenged; fresh=True to ignore the cache.
     """
     from shoal.runtime.analysis.request import Request  # not above, as readers come here only for hand_in
-    from shoal.runtime.analysis.study import begin
+    from shoal.runtime.analysis.study import Study, begin
 
     if isinstance(options.get("include"), str):
         options["include"] = [options["include"]]
     if unknown := options.keys() - OPTIONS:
         raise UsageError(f"there is no option {min(unknown)!r}; the options are {', '.join(OPTIONS)}")
-    context = vars(sys.modules["__main__"]).get("context")
+    variables = vars(sys.modules["__main__"])
+    context = variables.get("context")
     command = context if isinstance(context, dict) and context.get("kind") == "analysis" else {}
     if not command and not (isinstance(question, str) and question.strip()):
         raise UsageError('say what to find out: await analysis.start("...")')
+    answered = [one for one in variables.values() if isinstance(one, Study) and one.is_answered]
+    if command and question and answered:
+        return await answered[-1].follow_up(question)
     # The user's own words and flags win, so that no rewording can defeat the cache or a limit.
     return await begin(parsed(Request, {"question": question, **options, **command}), bool(command))

@@ -55,6 +55,7 @@ class Books:
     inherited: dict[str, Expert] = field(default_factory=dict)
     """The experts of the studies that this one follows up."""
     notes: dict[str, tuple[Span, str]] = field(default_factory=dict)
+    done: set[str] = field(default_factory=set)
     failed_tries: dict[str, int] = field(default_factory=dict)
     spent: dict[str, Any] = field(default_factory=dict)
     id: str = field(default_factory=lambda: secrets.token_hex(4))

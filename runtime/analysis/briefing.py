@@ -24,7 +24,11 @@ QUOTE_CHARACTERS = 100
 def overview(books: Books, earlier: list[dict[str, Any]]) -> str:
     request, scope, price = books.request, books.tree.scope, books.models["ask"]["price"]
     whole = Usage.at(price, sum(file.tokens for file in scope.files))
-    lines = [scope.summary(), f"To read all of it once: about {spell_cost(whole.tokens, price and whole.cost)}."]
+    lines = [
+        f"Question: {one_line(request.question)}",
+        scope.summary(),
+        f"To read all of it once: about {spell_cost(whole.tokens, price and whole.cost)}.",
+    ]
     if request.since:
         lines.append(f"The question is about the change since {request.since}: study.read takes only those files.")
     if request.verify:
@@ -41,9 +45,8 @@ def overview(books: Books, earlier: list[dict[str, Any]]) -> str:
 
 def listed(finding: Reported) -> str:
     line = f"- {finding.severity} {finding.place}: {finding.claim} | {one_line(finding.quote, QUOTE_CHARACTERS)}"
-    return line + (
-        f"\n  Its verifier says {finding.verdict.verdict}: {finding.verdict.reason}" if finding.verdict else ""
-    )
+    verdict = finding.verdict
+    return f"{line}\n  Its verifier says {verdict.verdict}: {verdict.reason}" if verdict else line
 
 
 async def summary(books: Books) -> str:
@@ -80,9 +83,7 @@ def tally(books: Books) -> str:
     lines = [
         f"Read {len(coverage.read):,} of {counted(len(books.ledger.begun.files), 'file')} so far. "
         f"{counted(len(report.findings), 'finding')} with checked quotes{severities and f' ({severities})'}; "
-        f"{len(checks.dropped):,} dropped as not in the code"
-        + f", {len(checks.refuted):,} refuted" * books.request.verify
-        + "."
+        f"{len(checks.dropped):,} dropped as not in the code, {len(checks.refuted):,} refuted."
     ]
     if coverage.failed:
         reason = Counter(coverage.failed.values()).most_common(1)[0][0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from typing import Any
 
 from shoal.runtime.analysis import prompts, trail
@@ -15,12 +16,13 @@ from shoal.runtime.inkernel.handles import Handle
 class Errands:
     def __init__(self, books: Books) -> None:
         self._books = books
+        self._copy = secrets.token_hex(4)
         self.children = rlm.children()
 
     async def start(self, role: str, key: str, prompt: str) -> Handle:
         """The name follows from the task, so a call that was cut off finds its child again."""
         name = f"{role}-{digest(self._books.id, key, self._books.failed_tries.get(key))[:8]}"
-        return self.children.get(name) or await rlm(prompt, name=name, workspace="snapshot")
+        return self.children.get(name) or await rlm(prompt, name=name, workspace="snapshot", copy_name=self._copy)
 
     async def answer(self, child: Handle, kind: type[M]) -> tuple[M, trail.Trail | None]:
         """A child that used rlm.finish after all has no trail. Raises AgentFailed."""

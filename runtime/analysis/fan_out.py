@@ -17,7 +17,7 @@ from shoal.runtime.tasks import each
 from shoal.runtime.text import counted
 
 TRIAL = 3
-AT_ONCE = 32
+AT_ONCE = 64
 FAILURES_IN_A_ROW = 10
 LEEWAY = 1.5
 """How far spending may pass an approved estimate before a later fan-out asks again."""
@@ -51,10 +51,11 @@ class FanOut:
             await self._stop("estimated")
         cached = await books.cached([job.key for job in jobs])
         todo = [job for job in jobs if job.key not in cached or not job.reuse(cached[job.key])]
-        trial = _spread([job for job in todo if job.key not in books.failed_tries] or todo)
-        rest = [job for job in todo if job not in trial]
-
         before, findings = await books.measure(), len(sift(books.ledger)[0])
+        # Or many small calls, each no more than a trial, would never be asked about.
+        may_try = books.ledger.estimate is None or self._is_allowed(self._total(0, 0 if self._price else None))
+        trial = _spread([job for job in todo if job.key not in books.failed_tries] or todo) if may_try else []
+        rest = [job for job in todo if job not in trial]
         tried = [job for job, is_done in zip(trial, await each(trial, self._do), strict=True) if is_done]
         if trial and not tried:
             return f"every {self._unit} of the trial failed: {self._failures[0]}"
@@ -98,15 +99,20 @@ class FanOut:
             self._failures.clear()
         return True
 
+    def _total(self, tokens: int, dollars: float | None) -> float:
+        """In dollars, with all that has been spent."""
+        spent = Usage.of(self._books.spent)
+        return in_dollars(spent.tokens + tokens, None if dollars is None else spent.cost + dollars)
+
+    def _is_allowed(self, total: float) -> bool:
+        return self._books.request.consent == "given" or total <= self._books.allowance
+
     async def _get_consent(self, estimate: Estimate, left: int) -> None:
         books, consent = self._books, self._books.request.consent
         if consent == "estimate only":
             await self._stop("estimated")
-        spent = Usage.of(books.spent)
-        total = in_dollars(
-            spent.tokens + estimate.tokens, None if estimate.dollars is None else spent.cost + estimate.dollars
-        )
-        if not left or consent == "given" or total <= books.allowance:
+        total = self._total(estimate.tokens, estimate.dollars)
+        if not left or self._is_allowed(total):
             return
         cost = spell_cost(estimate.tokens, estimate.dollars)
         question = f"Go on with {counted(left, self._unit)}, for about {cost}?"

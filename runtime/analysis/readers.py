@@ -77,6 +77,7 @@ class Reader(ABC):
             first, last = (f"{path}:{start}-{end}" for path, start, end in (self._spans[0], self._spans[-1]))
             extent = first if first == last else f"{len(self._paths)} files, from {first} to {last}"
             self._books.notes[self.key] = (self._spans[0], f"Notes on {extent}: {notes}")
+        self._books.done.add(self.key)
 
     async def _checked(
         self,
@@ -86,17 +87,18 @@ class Reader(ABC):
     ) -> Read:
         """What is not there goes back once, and is then dropped."""
         first, second = check(reading), Checked()
+        read = Read(key=self.key, spans=self._spans, findings=first.kept, rejected=first.rejected)
         if first.rejected:
-            with contextlib.suppress(AgentFailed):  # the findings that were there still stand
+            self._books.record(read)  # in case the budget ends before the second reply
+            with contextlib.suppress(AgentFailed):
                 second = check(await send_back(first.rejected[:MAX_SENT_BACK]))
         given_again = {finding.claim for finding in second.kept} | {one.finding.claim for one in second.rejected}
-        return Read(
-            key=self.key,
-            spans=self._spans,
-            findings=first.kept + second.kept,
-            rejected=[one for one in first.rejected if one.finding.claim not in given_again] + second.rejected,
-            corrected=first.corrected + len(second.kept),
-        )
+        outcome = {
+            "findings": first.kept + second.kept,
+            "rejected": [one for one in first.rejected if one.finding.claim not in given_again] + second.rejected,
+            "corrected": first.corrected + len(second.kept),
+        }
+        return read.model_copy(update=outcome)
 
 
 def spans_of(shard: Shard) -> list[Span]:

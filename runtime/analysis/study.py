@@ -48,6 +48,11 @@ class Study:
         """Those that stand, gravest first: .claim, .severity, .path, .lines (first, last), .quote."""
         return sift(self._books.ledger)[0]
 
+    @property
+    def is_answered(self) -> bool:
+        ended = self._books.ledger.ended
+        return ended is not None and ended.how == "answered"
+
     async def read(
         self,
         paths: str | Iterable[str] | None = None,
@@ -77,7 +82,7 @@ class Study:
         books.record(Planned(paths=chosen))
         asked = clean(question or books.request.question)
         brief = prompts.brief(asked, one_line(clean(hint), MAX_HINT_CHARACTERS), bool(books.request.since))
-        readers = [one for one in self._readers(chosen, agents, asked, brief) if one.key not in books.ledger.readings]
+        readers = [one for one in self._readers(chosen, agents, asked, brief) if one.key not in books.done]
         role: Role = "ask" if all(isinstance(reader, AskReader) for reader in readers) else "child"
         if gave_up := await FanOut(books, role, "shard").run(readers):
             print(f"Reading stopped, as {gave_up}")

@@ -73,6 +73,12 @@ def test_above_the_threshold_a_terminal_is_asked_and_a_pipe_stops(shoal, model):
         assert terminal.exit_code() == 0 and "Read by a model |       8" in terminal.text()
 
 
+def test_many_small_reads_do_not_slip_under_the_threshold(shoal, model):
+    grow(shoal, 8, markers=0)
+    cast = Cast(model, START, "for file in repo.files: await study.read([file])", FINISH)
+    assert 0 < len(analyze(shoal, cast, "--ask-above", "0.1", code=3)["coverage"]["read"]) < 4
+
+
 def test_a_run_that_reaches_its_budget_reports_what_it_has(shoal, model, tmp_path):
     planted = grow(shoal, 20, markers=20)
     cast = Cast(model)
@@ -132,7 +138,7 @@ def test_agents_follow_references_are_verified_and_answer_follow_ups(shoal, mode
     true, false = sorted(grow(shoal, 2, markers=2))
     helper = shoal.project / "helper.txt"
     helper.write_text("a reference\n")
-    follow_up = "study = await study.follow_up('And again?'); await study.read('*.py')"
+    follow_up = "study = await analysis.start('And again?'); await study.read('*.py')"
     cast = Cast(model, START, "await study.read('*.py', agents=True)", FINISH, follow_up, FINISH)
     read = cast.read
 
