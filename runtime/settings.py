@@ -26,7 +26,7 @@ from shoal.runtime.text import decode
 PROJECT_FILE = Path(".shoal", "config.toml")
 NEED_TRUST = frozenset(
     {"base_url", "hosts", "price", "store", "gateway", "workspace_setup", "workspace_include", "packages"}
-    | {"gate", "hook", "mcp", "sandbox", "sandbox_network", "sandbox_readable", "sandbox_variables"}
+    | {"gate", "hook", "mcp", "sandbox", "sandbox_network", "sandbox_readable", "sandbox_variables", "kernel_memory"}
 )
 _NOT_SETTINGS = frozenset({"home", "api_key", "token"})
 _MAX_FILE_BYTES = 2**20
