@@ -41,9 +41,11 @@ def export(harness: HarnessClient, scope: str, folder: Path) -> int:
     sources = {entry["id"]: harness.files(entry) for entry in entries}
     ours = {*sources, *harness.ask("deleted", scope=scope)}
     known: dict[str, Path] = {}
-    for _, file in _entry_files(folder):
+    titled = {(entry["kind"], entry["title"]): entry["id"] for entry in entries}
+    for kind, file in _entry_files(folder):
         with contextlib.suppress(UsageError):
-            if (id := str(front_matter.read(file)[0].get("id"))) in ours:
+            edit = _edit_in(kind, file)
+            if (id := edit["target"] or titled.get((kind, edit["title"]), "")) in ours:  # a new file gains its id
                 known[id] = file
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -30,8 +30,10 @@ def test_export_and_import_carry_reviewed_edits_and_refuse_stale_ones(shoal, tmp
     (folder / "memories").mkdir()
     (folder / "memories/empty.md").write_text("---\n---\n")
     assert "empty.md: a memory's content must have 1 to" in other.refusal("harness", "import", folder)
-    (folder / "memories/empty.md").unlink()
-    assert len(other("harness", "import", folder).stdout.splitlines()) == 2
+    (folder / "memories/empty.md").write_text("---\n---\nNo longer.")
+    assert len(other("harness", "import", folder).stdout.splitlines()) == 3
+    other("harness", "export", folder)
+    assert [file.read_text()[:10] for file in folder.glob("memories/*")] == ["---\nid: m-"]
     critic = harness(other, "get", "critic")
     assert (critic["content"], critic["options"]) == ("Be strict:\n---\ncafé.", {"max_cost": 0.5})
     assert critic["id"] in other("harness").stdout
