@@ -53,6 +53,7 @@ class Failed(Frozen):
     kind: Literal["failed"] = "failed"
     key: str
     paths: list[str]
+    """Empty if it was a verifier that failed."""
     reason: str
 
 

@@ -118,9 +118,10 @@ def _gaps(ledger: Ledger, coverage: Coverage, findings: list[Reported]) -> list[
     planned = {path for path in ledger.planned if ledger.begun.files.get(path)}
     unread = len(planned - set(coverage.read) - coverage.failed.keys())
     unjudged = sum(finding.verdict is None for finding in findings) if ledger.begun.verify else 0
+    why = next((f" ({failure.reason})" for failure in ledger.failures.values() if not failure.paths), "")
     gaps = (
         (len(coverage.failed), "file", "could not be read by a model"),
         (unread, "file", "that the root chose went unread"),
-        (unjudged, "finding", "could not be verified"),
+        (unjudged, "finding", f"could not be verified{why}"),
     )
     return [f"{counted(number, noun)} {what}" for number, noun, what in gaps if number]

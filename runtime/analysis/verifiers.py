@@ -8,10 +8,11 @@ from shoal.runtime.analysis import prompts
 from shoal.runtime.analysis.books import Books
 from shoal.runtime.analysis.errands import Errands
 from shoal.runtime.analysis.findings import Finding, Verdict
-from shoal.runtime.analysis.ledger import Judged
+from shoal.runtime.analysis.ledger import Failed, Judged
 from shoal.runtime.analysis.pricing import VERIFYING
 from shoal.runtime.errors import AgentFailed, ShoalError
 from shoal.runtime.inkernel.api import rlm
+from shoal.runtime.text import one_line
 
 LINES_AROUND = 25
 
@@ -34,7 +35,7 @@ class Verifier:
         books, finding = self._books, self._finding
         first, last = finding.lines
         try:
-            surroundings = books.tree.whole.read(finding.path, first - LINES_AROUND, last + LINES_AROUND)
+            surroundings = books.tree.whole.read(finding.path, max(first - LINES_AROUND, 1), last + LINES_AROUND)
         except ShoalError as error:
             raise AgentFailed(str(error)) from None
         prompt = prompts.for_verifier(books.request.question, finding, surroundings)
@@ -45,4 +46,4 @@ class Verifier:
             await rlm.cache.put({self.key: {"verdict": verdict.model_dump(), "depends_on": depends_on}})
 
     def fail(self, reason: str) -> None:
-        pass  # it stays without a verdict, which the report says
+        self._books.record(Failed(key=self.key, paths=[], reason=one_line(reason, 300)))

@@ -125,7 +125,8 @@ def test_code_alone_is_checked_and_counted_too(shoal, model):
         "study.add('Named.', 'a.py', 1, \"name = 'caf\u00e9'\", 'low'); await study.finish('a.py:2 and b.py:2')",
         "await study.finish()",
     )
-    report = analyze(shoal, cast)
+    report = analyze(shoal, cast, "--verify")
+    assert len(cast.prompts["verifier"]) == 1 and "1| x = 1" in cast.prompts["verifier"][0]
     assert "not in that file" in cast.prompts["root"][2] and "b.py:2: no finding" in cast.prompts["root"][3]
     assert [(one["lines"], one["quote"]) for one in report["findings"]] == [([2, 2], "name = 'caf\u00e9'")]
     assert report["answer"] == "a.py:2 and b.py:2 [unchecked]"
