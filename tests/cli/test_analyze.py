@@ -193,10 +193,15 @@ def test_any_agent_can_use_the_library_and_a_study_outlives_its_kernel(shoal, mo
     grow(shoal, 2, markers=2)
     question = Cast(model).question
     name = shoal.new_name()
-    shoal.run(f"study = await analysis.start({question!r}); await study.read('part00.py')", Say("so far"), name=name)
+    shoal.run(
+        f"study = await analysis.start({question!r}); await study.read(matching='00_val')", Say("so far"), name=name
+    )
     until(lambda: "study" in str([one for one in shoal.events(name) if one["kind"] == "snapshot_taken"]), "a snapshot")
-    resumed = "await study.read(); report = await study.report(); print(len(report.findings), report.spent.shards)"
-    assert shoal.follow_up(name, "import os; os._exit(1)", resumed).endswith("\n2 2")
+    resumed = (
+        "study.dismiss(study.findings[0].place, 'No.'); before = len((await study.report()).coverage.searched)\n"
+        "await study.read(); report = await study.report(); print(before, report.findings[0].path, report.spent.shards)"
+    )
+    assert shoal.follow_up(name, "import os; os._exit(1)", resumed).endswith("\n1 part01.py 2")
 
 
 def test_the_demo_is_an_analysis_by_child_agents(shoal):
