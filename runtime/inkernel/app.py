@@ -113,6 +113,6 @@ def main(spec: dict[str, Any], profile_folder: str, bridge: socket.socket, cell_
     api.introduce(spec["path"], Path(spec["scratch"]))
     variables = Variables(shell.user_ns, shell.user_ns_hidden, spool(spec["folder"]))
     BRIDGE.connect(bridge, variables.dump)
-    harness.install(spool(spec["folder"]))
+    harness.install(spool(spec["folder"]), spec["packages"])
     BRIDGE.post("ready", unrestored=variables.restore())
     loop.run_forever()
