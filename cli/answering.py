@@ -20,7 +20,9 @@ _PLAN_PROMPT = "[a]pprove, [e]dit, [r]eject, or say what to change: "
 
 def describe(question: Json) -> str:
     if question["kind"] == "plan":
-        return f"{question['path']} has a plan:\n\n{question['text']}\n"
+        return f"{question['path']} has a plan:\n\n{question['text']}\n" + (
+            f"\n{question['note']}\n" if question["note"] else ""
+        )
     choices = f" ({' / '.join(question['choices'])})" if question["choices"] else ""
     return f"{question['path']} asks: {question['text']}{choices}"
 

@@ -107,9 +107,7 @@ def stats(rows: list[Json]) -> str:
         [row["id"], *runs(row["tally"]["offered"]), *runs(row["tally"]["used"]), one_line(row["title"], 50)]
         for row in rows
     ]
-    text = _bounded(
-        ["ID", "OFFERED", "DONE/FAILED/STOPPED", "USED", "DONE/FAILED/STOPPED", "TITLE"], lines, "no entries"
-    )
+    text = _bounded(["ID", "OFFERED", "(DONE/FAILED/STOPPED)", "USED", "(THE SAME)", "TITLE"], lines, "no entries")
     if doubted := [f"  {row['id']}  {row['doubt']}" for row in rows if row["doubt"]]:
         advice = f"\n\n{counted(len(doubted), 'removal')} proposed, which `shoal harness prune` makes:\n"
         text += advice + "\n".join(doubted[:ROWS_SHOWN])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 import click
 
 from shoal.cli import answering
@@ -144,6 +146,11 @@ def _go_through(client: Client, waiting: list[Json], may_ask: bool) -> None:
         say(answering.describe(question))
         if may_ask and answering.has_a_person():
             answering.converse(client, question)
+    if waiting and may_ask and not answering.has_a_person():
+        name = shlex.quote(waiting[0]["path"])
+        raise UsageError(
+            f"nothing was answered, as there is no terminal to ask on; name the agent: shoal approve {name}"
+        )
 
 
 def _chosen(waiting: list[Json], agent: str | None) -> Json:

@@ -53,6 +53,8 @@ class Question(Frozen):
     kind: Literal["question", "plan"] = "question"
     text: Value
     choices: tuple[str, ...] = ()
+    note: str | None = None
+    """From the runtime, to the person."""
 
 
 class Timer(Frozen):

@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 
 from tests.support.model import ScriptedModel
 from tests.support.shoal import Shoal
+
+# A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +28,7 @@ def model():
 def shoal(shared_daemon, model, tmp_path):
     """A project and a model of its own, on the daemon that the tests share."""
     yield Shoal(shared_daemon.home, tmp_path / "project", model)
+    shared_daemon.unload_all()  # dozens of idle actors would take a core from the tests that follow
     assert "Traceback" not in shared_daemon.home.joinpath("daemon.log").read_text()
 
 

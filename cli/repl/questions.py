@@ -13,8 +13,9 @@ EDITS = ("e", "edit")
 def question_block(question: Json, own_path: str) -> Block:
     who = "" if question["path"] == own_path else f" from `{question['path']}`"
     choices = "".join(f"\n{number}. {choice}" for number, choice in enumerate(question["choices"] or (), 1))
+    note = f"\n*{question['note']}*" if question.get("note") else ""
     title = "A plan" if question["kind"] == "plan" else "A question"
-    return Block("question", f"**{title}{who}**\n\n{question['text']}\n{choices}")
+    return Block("question", f"**{title}{who}**\n\n{question['text']}\n{choices}{note}")
 
 
 def answer_blocks(question: Json, verdict: str, text: str | None) -> list[Block]:

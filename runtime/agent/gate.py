@@ -39,9 +39,11 @@ class Gate:
             failure = await first_failure(conduct.gates, conduct.gate_timeout, self.place.run_command)
         except WorkspaceError as error:
             protected, failure = (), f"The gate could not be run: {error}"
-        text = failure or ("The gate passed." if conduct.gates else "")
+        text = failure or " ".join(f"`{command}` passed." for command in conduct.gates)
         if protected:
             text += f"\nProtected paths that were changed: {wording.listed(protected)}"
+        elif conduct.protected and not failure:
+            text += " No protected path was changed."
         stored = await self.blobs.save_text(text) if failure else None
         run = GateRun(checks=conduct.checks, failure=stored, protected=protected)
         return events.Gated(through=through, run=run, text=text.strip())

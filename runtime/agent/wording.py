@@ -79,7 +79,7 @@ def outcome_unknown(state: AgentState, now: float) -> str:
 def workspace(own: Workspace, directory: str) -> str:
     if own.tree is None:
         return directory
-    kind = "a private git copy, whose changes others can merge," if own.owner else "a read-only copy"
+    kind = "a private git copy" if own.owner else "a read-only copy"
     lacks = f"; it lacks these ignored paths: {own.lacks}" if own.lacks else ""
     return f"{kind} of {directory} (it is your current directory, so use relative paths{lacks})"
 
@@ -96,9 +96,9 @@ def conduct(conduct: Conduct, is_root: bool) -> str:
         )
     if conduct.autonomous:
         rules.append("Nobody is there to answer questions: decide for yourself, note the choice, and work to the end.")
-    if conduct.gates and is_root:
-        gates = ", ".join(f"`{gate}`" for gate in conduct.gates)
-        rules.append(f"Your finished work counts only if {gates} then passes, which the runtime checks.")
+    if conduct.gates:
+        gates, whose = ", ".join(f"`{gate}`" for gate in conduct.gates), "Your" if is_root else "The swarm's"
+        rules.append(f"{whose} finished work counts only if {gates} then passes, which the runtime checks.")
     if conduct.protected:
         rules.append(f"The user is told of any change to these protected paths: {listed(conduct.protected)}.")
     return f"[{' '.join(rules)}]" if rules else ""

@@ -98,7 +98,8 @@ class Workbench:
         if self._kernel:
             await self.save_now()
             await self.discard_kernel()
-            self._preface += f"[Planning {'began' if self._is_planning() else 'is over'}, so this is a new kernel.]\n"
+            text = f"[Planning {'has begun' if self._is_planning() else 'is over'}. {self._what_comes_back()}]"
+            self._log.append(events.Noted(key="kernel", text=text, wakes=False))
         self._place.planning = self._is_planning()
 
     async def _ends_within(self, cell: asyncio.Task[CellResult], seconds: float) -> bool:

@@ -9,7 +9,7 @@ from shoal.runtime.analysis.ledger import Ledger
 from shoal.runtime.analysis.quotes import Span
 from shoal.runtime.frozen import Frozen
 
-NOT_CHOSEN = "the root chose not to open it"
+NOT_CHOSEN = "the analyst chose not to open it"
 NOT_REACHED = "the run ended before it was reached"
 EMPTY = "empty"
 

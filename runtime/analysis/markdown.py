@@ -33,7 +33,7 @@ def markdown(report: Report) -> str:
         blocks += [block for finding in report.findings[:MAX_FINDINGS] for block in _finding(finding)]
         blocks += _more(len(report.findings) - MAX_FINDINGS)
     blocks += _set_aside("Refuted by a second agent", report.checks.refuted)
-    blocks += _set_aside("Dismissed by the root", report.checks.dismissed)
+    blocks += _set_aside("Dismissed by the analyst", report.checks.dismissed)
     return "\n\n".join([*blocks, "## Coverage", *_coverage(report.coverage), _accounts(report)]) + "\n"
 
 
@@ -91,9 +91,16 @@ def _coverage(coverage: Coverage) -> Iterator[str]:
     rows = [f"| {name:<15} | {count:>7,} |" for name, count in counts.items()]
     yield "\n".join([f"| {'Files':<15} | {'Count':>7} |", f"|{'-' * 17}|{'-' * 8}:|", *rows])
     kinds = {path: reason.partition(":")[0] for path, reason in coverage.skipped.items()}
-    if reasons := [*_by_reason("Failed", coverage.failed), *_by_reason("Skipped", kinds)]:
+    gaps = {"Read in part": list(coverage.partly_read), "Only searched": coverage.searched}
+    barely_read = [f"- {label}: {_examples(paths)}" for label, paths in gaps.items() if paths]
+    if reasons := [*_by_reason("Failed", coverage.failed), *barely_read, *_by_reason("Skipped", kinds)]:
         yield "\n".join(reasons)
     yield f"Models read {coverage.lines_read:,} of {counted(coverage.lines, 'line')}."
+
+
+def _examples(paths: list[str]) -> str:
+    more = f" and {len(paths) - EXAMPLES:,} more" if len(paths) > EXAMPLES else ""
+    return ", ".join(map(_code, paths[:EXAMPLES])) + more
 
 
 def _by_reason(label: str, reasons: dict[str, str]) -> Iterator[str]:
@@ -102,8 +109,7 @@ def _by_reason(label: str, reasons: dict[str, str]) -> Iterator[str]:
         groups[one_line(reason)].append(path)
     largest = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
     for reason, paths in largest[:MAX_REASONS]:
-        more = f" and {len(paths) - EXAMPLES:,} more" if len(paths) > EXAMPLES else ""
-        yield f"- {label}, {reason}: {', '.join(map(_code, paths[:EXAMPLES]))}{more}"
+        yield f"- {label}, {reason}: {_examples(paths)}"
     if others := sum(len(paths) for _, paths in largest[MAX_REASONS:]):
         yield f"- {label} for other reasons: {counted(others, 'file')}"
 

@@ -121,7 +121,7 @@ def _gaps(ledger: Ledger, coverage: Coverage, findings: list[Reported]) -> list[
     why = next((f" ({failure.reason})" for failure in ledger.failures.values() if not failure.paths), "")
     gaps = (
         (len(coverage.failed), "file", "could not be read by a model"),
-        (unread, "file", "that the root chose went unread"),
+        (unread, "file", "that the analyst chose went unread"),
         (unjudged, "finding", f"could not be verified{why}"),
     )
     return [f"{counted(number, noun)} {what}" for number, noun, what in gaps if number]

@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
     merged: list[str]
     problem: str | None
     report: Any
+    checked: str | None = None
 
 
 class Crew:
@@ -43,7 +44,8 @@ class Crew:
         """Have a task done in a worktree, verified, put through the gate and merged.
 
         Objections and conflicts go back to the executor, for up to `attempts` tries. Returns .merged (the paths),
-        .problem (why nothing was merged, else None) and .report (the executor's last words).
+        .problem (why nothing was merged, else None), .report (the executor's last words) and .checked (the
+        verifier's account of what was merged, which has also passed any gate).
         For work in parallel, asyncio.gather several calls that name different executors.
         """
         if not isinstance(attempts, int) or not 1 <= attempts <= MAX_ATTEMPTS:
@@ -58,7 +60,7 @@ class Crew:
             refusal: dict[str, Any] = {"problem": f"The verifier refused it: {review['reason']}"}
             landing = await BRIDGE.call("crew.land", child=member.id) if review["passed"] else refusal
             if "paths" in landing:
-                return Outcome(landing["paths"], None, report)
+                return Outcome(landing["paths"], None, report, review["reason"])
             request = f"Your work is not merged yet; put it right.\n{landing['problem']}"
         return Outcome([], landing["problem"], report)
 

@@ -37,7 +37,24 @@ def submit(rules: Rules, root: Member, plan: Value) -> None:
         _show_critic(rules, root, plan)
     else:
         id = f"{root.id}-plan{root.posted}"
-        rules.emit(events.Asked(question=Question(id=id, agent=root.id, kind="plan", text=plan)))
+        rules.emit(
+            events.Asked(
+                question=Question(id=id, agent=root.id, kind="plan", text=plan, note=_critics_word(rules, root))
+            )
+        )
+
+
+def _is_satisfied(result: Result) -> bool:
+    return result.value is not None and (result.value.inline or "").strip(' \n.*"').upper() == SATISFIED
+
+
+def _critics_word(rules: Rules, root: Member) -> str | None:
+    critic = rules.state.members.get(rules.state.critic or "")
+    if critic is None or critic.result is None or critic.ended_at < root.ended_at:  # that was of an earlier plan
+        return None
+    if _is_satisfied(critic.result):
+        return "The critic had no objections to the last version that it saw."
+    return f"The critic has not passed this version. Its words are in the log of {critic.path}."
 
 
 def _show_critic(rules: Rules, root: Member, plan: Value) -> None:
@@ -65,7 +82,7 @@ def hear_critic(rules: Rules, root: Member, result: Result) -> None:
         set_conduct(rules, grill_rounds=0)
         words = f"[Your plan's critic gave no verdict ({result.reason}). Say that at the top, and {WHOLE}.]"
         rules.notify(root, words, retracts=True)
-    elif (result.value.inline or "").strip(' \n.*"').upper() == SATISFIED:
+    elif _is_satisfied(result):
         set_conduct(rules, grill_rounds=0)
     else:
         words = f"[A critic attacked your plan. Mend what it is right about, rebut the rest in a line, and {WHOLE}.]"

@@ -309,7 +309,7 @@ class UserDesk:
             paused, placed = swarm.paused or self._store.trouble(), self._scheduler.placed
             obstacle = self._scheduler.sites.obstacle
             return [
-                views.live_row(m, placed.get(m.id), paused or obstacle(m.profile))
+                views.live_row(swarm.state, m, placed.get(m.id), paused or obstacle(m.profile))
                 for m in swarm.state.subtree(swarm.state.root)
             ]
         try:

@@ -40,8 +40,10 @@ def listing(state: SwarmState) -> list[list[Any]]:
     return [_stored_fields(member) for member in state.subtree(state.root)]
 
 
-def live_row(member: Member, placement: Placement | None, paused: str | None) -> Row:
+def live_row(state: SwarmState, member: Member, placement: Placement | None, paused: str | None) -> Row:
     line = row(*_stored_fields(member))
+    for question in state.questions_of(member)[:1]:
+        line["reason"] = f"its {question.kind} waits for you; see `shoal approve`"
     if placement:
         where = {"node": placement.worker.node, "pid": placement.worker.pid, "kernel_pid": placement.pulse.kernel_pid}
         line |= {"state": "running" if placement.active and member.busy else "idle", **where}

@@ -77,12 +77,14 @@ def test_nothing_is_written_until_the_edited_plan_is_approved(shoal):
     steps = [write, Say("plan one"), Say("plan two"), Say("plan three"), write, Say("carried out")]
     name, prompt = shoal.detach(*map(critic_or, steps), flags=["--grill"])
     assert waiting(shoal, name)["text"] == "plan three"
-    assert not (shoal.project / "made").exists()
+    assert not (shoal.project / "made").exists() and "plan waits for you" in shoal.agents(name)[name]["reason"]
+    assert "critic has not passed this version" in shoal("approve", "--list").stdout
+    assert "no terminal" in shoal("approve", code=2).stderr
     shoal.env["EDITOR"] = "sed -i s/three/edited/"
     shoal("approve", name, "--edit")
     assert shoal("wait", name).stdout == "carried out\n" and (shoal.project / "made").exists()
     mail = shoal.model.requests(prompt)[-1].mail
-    assert mail.count("It skips the tests.") == 2 and "plan edited" in mail
+    assert mail.count("It skips the tests.") == 2 and "plan edited" in mail and "Planning is over" in mail
     assert [event["files"] for event in shoal.events(name) if event["kind"] == "cell_ended"] == [[], ["made"]]
 
 

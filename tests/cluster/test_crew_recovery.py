@@ -71,5 +71,7 @@ def test_a_crew_fixes_a_failing_test_through_plan_grill_approval_and_a_power_cut
 
     assert cuts == [BROKEN] and "merged=['cart.py'], problem=None" in result and "'first'" in result
     assert git("status", "--short") == " M cart.py\n" and cart.read_text().endswith("return sum(prices)\n")
-    assert [event["text"] for event in shoal.events(name) if event["kind"] == "gated"] == ["The gate passed."]
+    assert [event["text"] for event in shoal.events(name) if event["kind"] == "gated"] == [
+        f"`{GATE}` passed. No protected path was changed."
+    ]
     assert set(shoal.agents()) == {name, *(f"{name}/{role}" for role in ("critic", "explorer", "executor", "verifier"))}

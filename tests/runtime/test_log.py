@@ -127,7 +127,7 @@ async def test_loading_costs_a_few_reads_however_long_the_log():
 
 
 @pytest.mark.parametrize(
-    "harm", [lambda data: data[:-5], lambda data: b"", lambda data: data.replace(b"2", b"7"), None]
+    "harm", [lambda data: data[:-5], lambda data: b"", lambda data: data[:20] + data[20:].replace(b"2", b"7"), None]
 )
 async def test_a_damaged_or_missing_segment_is_named(store, tmp_path, harm):
     await write(await claim(store), 1, 2, 3)

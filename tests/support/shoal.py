@@ -11,6 +11,9 @@ from pathlib import Path
 
 import psutil
 
+from shoal.cluster.client import Client
+from shoal.runtime.home import Home
+from shoal.runtime.settings import Settings
 from tests.support.model import KEY, echo
 
 COMMAND = str(Path(sys.executable).with_name("shoal"))
@@ -107,6 +110,12 @@ class Shoal:
     def agents(self, swarm=None):
         rows = json.loads(self("ls", "--json").stdout)
         return {row["path"]: row for row in rows if swarm in (None, row["path"].partition("/")[0])}
+
+    def unload_all(self):
+        client = Client(Home(self.home), Settings(), self.project, print)
+        loaded = {row["id"].partition("-")[0] for row in client.request_once("GET", "agents") if row["pid"]}
+        for swarm in loaded:
+            client.request_once("POST", "agent/stop", agent=swarm)
 
     def events(self, agent):
         return [json.loads(line) for line in self("log", agent, "--json").stdout.splitlines()]
