@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from shoal.runtime.agent import events, wording
 from shoal.runtime.agent.gate import Gate
@@ -17,10 +17,8 @@ from shoal.runtime.contracts import Activity, Message
 from shoal.runtime.errors import KernelError, LimitReached, ModelError, UsageError, WorkspaceError
 from shoal.runtime.harness.attendant import Attendant
 from shoal.runtime.storage.blobs import Blobs
-from shoal.runtime.tasks import cancel
 from shoal.runtime.text import clip
 
-T = TypeVar("T")
 USER_CODE_SHOWN = 500
 
 
@@ -36,19 +34,24 @@ class Commands:
     announce: Callable[[Activity], None]
     _cut_off_reply: str = ""
 
-    async def unless_interrupted(self, work: Coroutine[Any, Any, T]) -> T | None:
-        task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: self.mailbox.waits_changed.notify())
+    @contextlib.asynccontextmanager
+    async def until_interrupted(self) -> AsyncIterator[None]:
+        """The work stays in this task: another would part a step's events into one more synced write."""
+
+        def cut_off() -> None:
+            if not limit.expired():
+                self._cut_off_reply = self.thinker.drafts.now().text
+                limit.reschedule(0)
+
         try:
-            await self.mailbox.waits_changed.until(lambda: task.done() or self.mailbox.turn_must_end)
-            if task.done():
-                return task.result()
-            self._cut_off_reply = self.thinker.drafts.now().text
-            return None
+            async with asyncio.timeout(0 if self.mailbox.turn_must_end else None) as limit:
+                self.mailbox.on_turn_end = cut_off
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
         finally:
-            if not task.done():
-                await asyncio.sleep(0)  # so that it has begun, and its own clean-up runs
-                await cancel(task)
+            self.mailbox.on_turn_end = None
 
     async def obey_next(self) -> bool:
         """Whether there was one."""
@@ -77,8 +80,8 @@ class Commands:
                 await self.attendant.obey(argument)
             case "gate":
                 self.announce("cell")
-                if gated := await self.unless_interrupted(self.gate.run(message.seq)):
-                    self.log.append(gated)
+                async with self.until_interrupted():
+                    self.log.append(await self.gate.run(message.seq))
             case "model" if message.model:
                 effort = f", with {message.model.effort} effort" if message.model.effort else ""
                 return f"The model is now {message.model.name}{effort}."
@@ -107,5 +110,6 @@ class Commands:
     async def _compact(self) -> str:
         before = self.log.state.summary
         self.announce("model")
-        await self.unless_interrupted(self.thinker.compact(0, self.log.state.spec))
+        async with self.until_interrupted():
+            await self.thinker.compact(0, self.log.state.spec)
         return "Nothing was summarised." if self.log.state.summary is before else "The conversation was summarised."

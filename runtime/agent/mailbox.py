@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 from shoal.runtime.contracts import Message
@@ -22,6 +22,7 @@ class Mailbox:
         self.awaited: Counter[str] = Counter()
         """What the agent's code is waiting for. While there is anything, a cell's deadline does not run."""
         self.waits_changed = Signal()
+        self.on_turn_end: Callable[[], None] | None = None
         self._changed = changed
         self._heeded = 0
         self._interruptible = 0
@@ -34,6 +35,8 @@ class Mailbox:
                 self.newest = message.seq
         if self._interruptible:
             self._interrupt_if_urgent()
+        if self.on_turn_end and self.turn_must_end:
+            self.on_turn_end()
         self._changed.notify()
         self.waits_changed.notify()
 

@@ -47,7 +47,8 @@ class Turn:
                 if state.assignment_steps >= self.max_steps():
                     raise LimitReached(f"it took {self.max_steps()} steps without finishing; raise --max-steps")
                 self.announce("model")
-                await self.commands.unless_interrupted(self.thinker.next_step())
+                async with self.commands.until_interrupted():
+                    await self.thinker.next_step()
         except (ModelError, KernelError, WorkspaceError, LimitReached) as error:
             while state.unanswered:
                 self._answer(f"[Not run: {error}]")

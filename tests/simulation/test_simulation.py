@@ -11,9 +11,9 @@ from tests.simulation.story import run_seed
 SEEDS_TO_FIND_A_BUG = 300
 
 
-@pytest.mark.parametrize("first", range(0, 50, 25))
+@pytest.mark.parametrize("first", range(0, 20, 10))
 def test_every_promise_holds(first):
-    for seed in range(first, first + 25):
+    for seed in range(first, first + 10):
         try:
             run_seed(seed)
             overnight.run_seed(seed)

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from shoal.cluster.client import Client
+from shoal.runtime.errors import Unreachable
 from shoal.runtime.home import Home
 from shoal.runtime.settings import Settings
 from tests.support.model import KEY, echo
@@ -108,14 +109,19 @@ class Shoal:
         return name, prompt
 
     def agents(self, swarm=None):
-        rows = json.loads(self("ls", "--json").stdout)
+        """Tests poll this, and a command each time would take a core. The command starts a daemon if need be."""
+        try:
+            rows = self._ask("GET", "agents")
+        except Unreachable:
+            rows = json.loads(self("ls", "--json").stdout)
         return {row["path"]: row for row in rows if swarm in (None, row["path"].partition("/")[0])}
 
     def unload_all(self):
-        client = Client(Home(self.home), Settings(), self.project, print)
-        loaded = {row["id"].partition("-")[0] for row in client.request_once("GET", "agents") if row["pid"]}
-        for swarm in loaded:
-            client.request_once("POST", "agent/stop", agent=swarm)
+        for swarm in {row["id"].partition("-")[0] for row in self._ask("GET", "agents") if row["pid"]}:
+            self._ask("POST", "agent/stop", agent=swarm)
+
+    def _ask(self, method, route, **query):
+        return Client(Home(self.home), Settings(), self.project, print).request_once(method, route, **query)
 
     def events(self, agent):
         return [json.loads(line) for line in self("log", agent, "--json").stdout.splitlines()]

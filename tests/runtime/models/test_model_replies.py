@@ -271,7 +271,7 @@ async def test_a_reply_can_be_read_as_it_streams(serve, dialect):
     request = plain_request(server.spec(dialect=dialect), "Hi.")
     builder, seen = DIALECTS[dialect].builder(request), []
     for event in stream_of(dialect, Say(text, cells=(code,), input_tokens=1)):
-        builder.feed(event)
+        builder.feed({} if event == "[DONE]" else event)
         seen.append(builder.peek())
     assert seen[-1] == (text, code) and len(set(seen)) > 3
     assert all(text.startswith(so_far) and code.startswith(typed) for so_far, typed in seen)
