@@ -8,9 +8,10 @@ import time
 from typing import Any, cast
 
 from shoal.actors import calls, node
+from shoal.runtime.agent.assembly import Surroundings
 from shoal.runtime.agent.drafts import Drafts, Glimpse
 from shoal.runtime.agent.host import Host
-from shoal.runtime.agent.session import Session, Surroundings
+from shoal.runtime.agent.session import Session
 from shoal.runtime.contracts import Lease, Pulse
 from shoal.runtime.errors import Unreachable
 from shoal.runtime.harness.desk import HarnessDesk

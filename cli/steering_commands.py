@@ -32,7 +32,7 @@ def _order(client: Client, agent: str, route: str, body: Json, detach: bool) -> 
     for item in client.stream("agent/watch", lambda: query):
         if item["kind"] == "progress":
             why = item["paused"] or (item["result"] or {}).get("reason")
-        elif item["kind"] in ("obeyed", "user_cell_ended") and item["request"] == request:
+        elif item["kind"] in ("obeyed", "user_cell_ended") and item.get("request") == request:
             return str(item["text"])
         else:
             query["offset"] = item["offset"] + 1

@@ -4,61 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 from shoal.runtime.agent import events, wording
-from shoal.runtime.agent.asking import Asker
-from shoal.runtime.agent.batches import Batches
-from shoal.runtime.agent.cache import Cache
+from shoal.runtime.agent.assembly import Frame, Surroundings, Terms, assemble
 from shoal.runtime.agent.caller import Caller
-from shoal.runtime.agent.commands import Commands
-from shoal.runtime.agent.conduct_services import ConductServices
-from shoal.runtime.agent.crew import Crew
 from shoal.runtime.agent.drafts import Drafts
-from shoal.runtime.agent.gate import Gate
-from shoal.runtime.agent.history import Lineage
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.memory import Memory
 from shoal.runtime.agent.place import Place
-from shoal.runtime.agent.reading import Reader
-from shoal.runtime.agent.services import Services
-from shoal.runtime.agent.state import AGENT_LOG, CONDUCT_NOTE, AgentLog
-from shoal.runtime.agent.thinker import Thinker
-from shoal.runtime.agent.turn import Turn
+from shoal.runtime.agent.state import AGENT_LOG, AgentLog
 from shoal.runtime.agent.workbench import Workbench
 from shoal.runtime.contracts import Activity, Lease, Pulse, Report
 from shoal.runtime.harness.attendant import Attendant
-from shoal.runtime.harness.desk import HarnessDesk
-from shoal.runtime.kernel.interface import Kernel
-from shoal.runtime.kernel.launch import KernelPlaces
-from shoal.runtime.models.types import Model
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
-from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log
 from shoal.runtime.storage.patient import PatientStore
-from shoal.runtime.swarm.agent_desk import AgentDesk
-from shoal.runtime.tasks import Clock, Signal, Tasks, cancel
+from shoal.runtime.tasks import Signal, Tasks, cancel
 
 PULSE_SECONDS = 0.25
 IDLE_PULSE_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """Everything outside an agent. Tests and the simulation pass their own."""
-
-    store: Store
-    model: Model
-    new_kernel: Callable[[], Kernel]
-    supervisor: AgentDesk
-    harness: HarnessDesk
-    clock: Clock
-    folder: Path
-    """This node's place for scratch folders and copies."""
-    kernels: KernelPlaces | None = None
 
 
 class Session:
@@ -68,13 +33,7 @@ class Session:
         self._world = world
         self._store = PatientStore(world.store)
         self._blobs = Blobs(self._store, layout.swarm_of(lease.ticket.agent))
-        self._place = Place(
-            lease,
-            self._store,
-            world.supervisor,
-            world.folder,
-            world.kernels,
-        )
+        self._place = Place(lease, self._store, world.supervisor, world.folder, world.kernels)
         self._place.planning = lease.conduct.planning
         self._changed = Signal()
         self._mailbox = Mailbox(self._changed)
@@ -85,12 +44,11 @@ class Session:
         self._activity: Activity = "cell"
         self._activity_began = self._model_seconds = 0.0
         self._activity_changed = Signal()
-        self._limits, self._conduct, self._harness_version = lease.config.limits, lease.conduct, lease.harness_version
+        self._terms = Terms(lease.config.limits, lease.conduct, lease.harness_version)
         self._attendant: Attendant
         self._consumed_at = (0, 0)  # a length of the log, and how much mail it had consumed by then
         self._safely_consumed = 0
         self._last_pulse: Pulse | None = None
-        self._leaving = self._moving = False
         self._failure: BaseException | None = None
         self._log: AgentLog | None = None
         self._workbench: Workbench | None = None
@@ -102,7 +60,7 @@ class Session:
             self._tasks.spawn(self._take_orders())
             self._tasks.spawn(self._send_pulses())
             living = self._tasks.spawn(self._live())
-            await self._changed.until(lambda: self._leaving or self._failure)
+            await self._changed.until(lambda: self._terms.leaving or self._failure)
             await cancel(living)
             if self._failure:
                 raise self._failure
@@ -137,18 +95,34 @@ class Session:
             lease.log_segments,
             probably_new=not lease.log_segments,
         )
-        turn = self._assemble(log)
+        frame = Frame(
+            lease,
+            self._world,
+            self._terms,
+            self._store,
+            self._blobs,
+            self._place,
+            self._mailbox,
+            self._caller,
+            self.drafts,
+            self._tasks,
+            self._changed,
+            self._announce,
+        )
+        self._note_loading(log)
+        turn = assemble(frame, log)
+        self._workbench, self._attendant = turn.workbench, turn.commands.attendant
         self._note_waking(log)
         self._mailbox.discard_through(log.state.consumed)
         while True:
             await self._take_branch(log, turn.workbench)
             await turn.run()
-            if turn.reader.has_news and not log.state.error and not self._moving:
+            if turn.reader.has_news and not log.state.error and not self._terms.moving:
                 continue
             await self._attendant.after_turn()
             standing = self._standing(log)
             if log.state.in_turn or await self._rest(log):
-                self._leaving = True
+                self._terms.leaving = True
                 self._changed.notify()
                 return
             await self._changed.until(lambda: turn.reader.has_news or self._standing(log) != standing)  # noqa: B023
@@ -157,94 +131,12 @@ class Session:
         """What can change between turns that the supervisor must hear of."""
         return log.state.finished, bool(log.state.jobs), self._attendant.is_busy
 
-    def _assemble(self, log: AgentLog) -> Turn:
-        lease, world, blobs, mailbox = self._lease, self._world, self._blobs, self._mailbox
-        config = lease.config
+    def _note_loading(self, log: AgentLog) -> None:
+        lease, config = self._lease, self._lease.config
         if log.state.born is None:
-            model = lease.profile.model or config.model
-            log.append(
-                events.Born(
-                    path=lease.path,
-                    model=model,
-                    system_prompt=config.system_prompt,
-                    tool_description=config.tool_description,
-                )
-            )
+            model, prompt, tool = lease.profile.model or config.model, config.system_prompt, config.tool_description
+            log.append(events.Born(path=lease.path, model=model, system_prompt=prompt, tool_description=tool))
         log.append(events.Loaded(node=lease.node))
-        thinker = Thinker(lease, log, blobs, self._caller, self.drafts)
-        batches = Batches(lease.ticket.agent, log)
-        workbench = self._workbench = Workbench(
-            lease,
-            log,
-            blobs,
-            mailbox,
-            self._place,
-            world.new_kernel,
-            self._tasks,
-            world.clock,
-            lambda: self._conduct.planning,
-        )
-        asker = Asker(log, blobs, thinker, batches, mailbox, self._tasks)
-        lineage = Lineage(self._store, lease.ticket.agent)
-        attendant = self._attendant = Attendant(
-            lease,
-            log,
-            blobs,
-            self._store,
-            world.harness,
-            thinker,
-            lineage,
-            mailbox,
-            self._tasks,
-            world.clock,
-            self._changed,
-        )
-        crew = Crew(lease, log, blobs, world.supervisor, self._place, mailbox, lambda: self._conduct)
-        conduct = ConductServices(
-            lease.ticket, log, blobs, world.supervisor, mailbox, self._tasks, lambda: self._leaving
-        )
-        services = Services(
-            lease,
-            log,
-            blobs,
-            world.supervisor,
-            mailbox,
-            batches,
-            asker,
-            thinker,
-            workbench,
-            self._place,
-            lineage,
-            self._changed,
-            attendant,
-            crew,
-            {"harness": attendant, "crew": crew, "conduct": conduct, "cache": Cache(self._store, config)},
-        )
-        crew.handler = services.handle
-        gate = Gate(log, blobs, self._place, lambda: self._conduct)
-        workbench.handler, workbench.on_cell_end = services.handle, batches.cell_ended
-        reader = Reader(lease, log, blobs, mailbox, world.clock, batches.is_held)
-        return Turn(
-            log,
-            reader,
-            thinker,
-            workbench,
-            Commands(log, blobs, mailbox, thinker, workbench, gate, attendant, self._announce),
-            lambda: self._before_step(log, workbench),
-            world.clock,
-            lambda: self._limits.max_steps,
-            self._announce,
-            lambda: self._moving,
-        )
-
-    async def _before_step(self, log: AgentLog, workbench: Workbench) -> None:
-        await workbench.follow_planning()
-        self._attendant.version = self._harness_version
-        await self._attendant.before_step()
-        told = log.state.conduct_told
-        text = wording.conduct(self._conduct, self._lease.depth == 0) or (told and wording.USUAL_CONDUCT)
-        if text != told:
-            log.append(events.Noted(key=CONDUCT_NOTE, text=text, wakes=False))
 
     def _note_waking(self, log: AgentLog) -> None:
         state = log.state
@@ -312,18 +204,12 @@ class Session:
         return await self._world.supervisor.rest(self._lease.ticket, next(self._serials), self._pulse(), report)
 
     async def _take_orders(self) -> None:
-        while not self._leaving:
-            orders = await self._world.supervisor.orders(
-                self._lease.ticket,
-                self._mailbox.newest,
-                self._limits,
-                self._moving,
-                self._caller.recalls,
-                self._conduct,
-                self._harness_version,
-            )
-            self._leaving, self._moving, self._limits = self._leaving or orders.leave, orders.move, orders.limits
-            self._conduct, self._harness_version = orders.conduct, orders.harness
+        terms, ticket = self._terms, self._lease.ticket
+        while not terms.leaving:
+            known = (terms.limits, terms.moving, self._caller.recalls, terms.conduct, terms.harness_version)
+            orders = await self._world.supervisor.orders(ticket, self._mailbox.newest, *known)
+            terms.leaving, terms.moving, terms.limits = terms.leaving or orders.leave, orders.move, orders.limits
+            terms.conduct, terms.harness_version = orders.conduct, orders.harness
             self._mailbox.add(orders.messages)
             if orders.recalls != self._caller.recalls:
                 self._caller.recall(orders.recalls)

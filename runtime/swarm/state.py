@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shoal.runtime.conduct import Conduct, Goal, Question, Timer
-from shoal.runtime.contracts import Kept, Message, Profile, Report, Result, Schema, Spend, SwarmConfig
+from shoal.runtime.contracts import Kept, Message, Outcome, Profile, Report, Result, Schema, Spend, SwarmConfig
 from shoal.runtime.models.types import ModelSpec, Usage
 from shoal.runtime.storage.log import LogType
 from shoal.runtime.swarm import events
@@ -374,7 +374,15 @@ class SwarmState:
             batch = self.batches[member.batch]
             batch.pending -= 1
             batch.ended.append((member.index, result))
+            if batch.pending == 0 and not self.members[batch.parent].assignment:  # a user's own map has no other end
+                self._alert(result=self._end_of(batch, result))
         self._touch(member)
+
+    def _end_of(self, batch: Batch, last: Result) -> Result:
+        failed = sum(result.outcome != "done" for result in dict(batch.ended).values())
+        outcome: Outcome = "failed" if batch.cause else "stopped" if last.outcome == "stopped" else "done"
+        reason = batch.cause or (f"{failed:,} of {len(batch.items):,} items have no result" if failed else None)
+        return Result(agent=self.root.id, path=self.root.path, assignment=0, outcome=outcome, reason=reason)
 
     def _removed(self, removed: Member) -> None:
         # It stays in the tree for its log's sake, under a name that no spawn can ask for.

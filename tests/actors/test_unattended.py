@@ -77,7 +77,8 @@ def test_nothing_is_written_until_the_edited_plan_is_approved(shoal):
     steps = [write, Say("plan one"), Say("plan two"), Say("plan three"), write, Say("carried out")]
     name, prompt = shoal.detach(*map(critic_or, steps), flags=["--grill"])
     assert waiting(shoal, name)["text"] == "plan three"
-    assert not (shoal.project / "made").exists() and "plan waits for you" in shoal.agents(name)[name]["reason"]
+    assert not (shoal.project / "made").exists() and "plan waits for you" in shoal("ls").stdout
+    assert shoal.agents(name)[name] in json.loads(shoal("ls", "--json").stdout)
     assert "critic has not passed this version" in shoal("approve", "--list").stdout
     assert "no terminal" in shoal("approve", code=2).stderr
     shoal.env["EDITOR"] = "sed -i s/three/edited/"
@@ -147,3 +148,9 @@ def test_a_sandboxed_agent_cannot_choose_what_the_hook_runs(shoal, tmp_path):
     shoal.cell(plant, flags=["--sandbox", "--hook", f"cat > {heard}"])
     assert (shoal.project / "bin/cat").exists()
     assert "finished" in until(lambda: heard.exists() and heard.read_text(), "the hook")
+
+
+def test_a_hook_hears_of_the_end_of_a_users_map(shoal):
+    heard = shoal.project / "heard"
+    shoal("map", shoal.model.script("rlm.finish(context)"), "--hook", "cat > heard", stdin="a\nb\n")
+    assert json.loads(until(lambda: heard.exists() and heard.read_text(), "the hook"))["event"] == "finished"

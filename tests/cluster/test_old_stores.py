@@ -25,6 +25,17 @@ class ForgetfulModel(ScriptedModel):
         self.numbers = iter(range(20, 100))
 
 
+def check_unattended(shoal):
+    assert "0 0 29 2 *" in shoal("schedule", "ls").stdout and "the plan" in shoal("approve", "--list").stdout
+    shoal("approve", "planner")
+    assert shoal("wait", "planner").stdout == "went on\n"
+    look = (
+        "import helper; print(mine, helper.tries(), rlm.harness.get('a flaky test').content, "
+        "await rlm.cache.get(['key']), files[0].path, len(shards), study.findings)"
+    )
+    assert shoal("py", "learner", look).stdout.strip() == "5 3 retry it {'key': [1]} file 1 []"
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_an_old_store_opens(archive, tmp_path):
     PROJECT.mkdir(exist_ok=True)
@@ -33,6 +44,9 @@ def test_an_old_store_opens(archive, tmp_path):
     with ForgetfulModel() as model, Shoal(tmp_path / "home", tmp_path / "project", model) as shoal:
         assert shoal("wait", "crashed").stdout == "went on\n"
         outcomes = {path: row["outcome"] for path, row in shoal.agents().items()}
+        if not (is_first := archive.name == "format-1.tar.gz"):
+            assert (outcomes.pop("learner"), outcomes.pop("planner")) == ("done", None)
+            check_unattended(shoal)
         assert outcomes == {
             **dict.fromkeys(("done", "done/map1-0", "done/map1-1", "done/helper", "stopped/map1-0"), "done"),
             **dict.fromkeys(("crashed", "crashed/map1-0", "crashed/map1-1"), "done"),
@@ -43,7 +57,7 @@ def test_an_old_store_opens(archive, tmp_path):
         assert shoal("wait", "done/helper").stdout == '{"n": 3}\n'
         assert all("matches" in shoal("replay", agent).stdout for agent in ("done", "done/helper", "crashed"))
         look = "print(numbers, len(text), step, helper.name, len(rlm.history.search('needle hay')) > 0)"
-        for agent, step in (("done", 39), ("copy", 38)):  # the clone was taken before the last snapshot
+        for agent, step in (("done", 39), ("copy", 38 if is_first else 39)):  # that clone came before the last snapshot
             assert shoal.follow_up(agent, look).endswith(f"[1, 2, 3] 5000 {step} helper True")
         if sys.version_info[:2] == (3, 11):  # classes and functions are bytecode, which each Python has its own of
             assert shoal.follow_up("done", "rows == [Row(n=1), Row(n=2)]") == "True"

@@ -7,8 +7,9 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+from shoal.runtime.agent.assembly import Surroundings
 from shoal.runtime.agent.host import Host
-from shoal.runtime.agent.session import Session, Surroundings
+from shoal.runtime.agent.session import Session
 from shoal.runtime.contracts import Mandate
 from shoal.runtime.errors import Fenced, StoreUnavailable, Unreachable
 from shoal.runtime.swarm.fleet import Node
