@@ -259,6 +259,8 @@ def load(home: Home, directory: Path, environment: Mapping[str, str], flags: Map
         except ValueError as wanted:
             shown = "" if name == "base_url" else f", not {value!r:.60}"  # an address may hold a password
             raise UsageError(f"{where} must be {wanted}{shown}") from None
+    if flags.get("sandbox_network") and not values.get("sandbox"):
+        raise UsageError("--sandbox-network only opens a sandbox's network; add --sandbox, or there is none")
     if "mcp" in values:
         values["mcp"] = mcp_servers.checked(values["mcp"])
     return Settings(**values)

@@ -30,7 +30,7 @@ FORKED_HERE = (
     "[You are a copy, forked from this agent in this cell. Its children are not yours. Your own task follows.]"
 )
 INTERRUPTED = "[The user interrupted your last turn.]"
-USUAL_CONDUCT = "[The special rules that you were given earlier no longer hold.]"
+USUAL_CONDUCT = "[This run now has no planning, gate, protected paths or autonomous mode.]"
 BRANCHED_HERE = "[The history was branched before this cell ended. Its outcome is unknown.]"
 
 
@@ -101,7 +101,7 @@ def conduct(conduct: Conduct, is_root: bool) -> str:
         rules.append(f"{whose} finished work counts only if {gates} then passes, which the runtime checks.")
     if conduct.protected:
         rules.append(f"The user is told of any change to these protected paths: {listed(conduct.protected)}.")
-    return f"[{' '.join(rules)}]" if rules else ""
+    return f"[This run's terms, from now on: {' '.join(rules)}]" if rules else ""
 
 
 def summary_request(earlier: str | None, transcript: str, size: int) -> str:

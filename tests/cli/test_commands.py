@@ -99,6 +99,8 @@ def test_a_silent_pipe_is_mentioned_and_can_be_ignored(shoal):
     ("variables", "arguments", "code", "said"),
     [
         ({"SHOAL_MODEL": ""}, ["run", "hi"], 2, "no model is set; set"),
+        ({}, ["run", "hi", "--sandbox-network"], 2, "add --sandbox"),
+        ({}, ["run", "hi", "--gate", " "], 2, "--gate must be a shell command"),
         ({"SHOAL_MODEL": "opnai/gpt"}, ["run", "hi"], 2, "did you mean openai?"),
         ({"SHOAL_MODEL": "openai/gpt"}, ["run", "hi"], 2, "OPENAI_API_KEY"),
         ({"SHOAL_API_KEY": "sk-wrong"}, ["run", "hi"], 1, "SHOAL_API_KEY"),
