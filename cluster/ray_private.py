@@ -45,6 +45,8 @@ SYSTEM_CONFIG: dict[str, Any] = {
     "health_check_failure_threshold": 4,
     "memory_monitor_refresh_ms": 0,  # it would kill actors for memory that their kernels hold
 }
+# The raylet cannot see a forked worker die before it has registered, and would wait a minute to ask for another.
+FORKING_CONFIG = {"worker_register_timeout_seconds": 20}
 
 
 class LeanNode(node.Node):
@@ -115,7 +117,7 @@ def start_node(role: Role, folder: Path, worker_template: Path | None, started: 
         object_store_memory=OBJECT_STORE_BYTES,
         labels=role.labels,
         resources={"TPU": 0} | custom,  # detecting them asks a metadata address
-        _system_config=dict(SYSTEM_CONFIG) if is_head else None,
+        _system_config=SYSTEM_CONFIG | (FORKING_CONFIG if worker_template else {}) if is_head else None,
         **counts,
     )
     try:

@@ -26,7 +26,7 @@ from shoal.runtime.kernel import processes
 
 logger = logging.getLogger("shoal.daemon")
 
-LOCK_SECONDS = 30.0
+LOCK_SECONDS = 90.0  # a daemon that is starting afresh may have to wait out one of Ray's own timeouts
 TEND_SECONDS = 0.1
 _RELAY = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())"
 
