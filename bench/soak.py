@@ -57,9 +57,17 @@ class Script:
 def sample(shoal):
     found = Counter()
     for process in shoal.processes():
-        with contextlib.suppress(psutil.Error):
-            found.update(MB=process.memory_full_info().pss / 2**20, processes=1, descriptors=process.num_fds())
+        with contextlib.suppress(psutil.Error, OSError):
+            megabytes = own_megabytes(process)
+            found.update({"MB": megabytes, f"  {process.name()[:10]}": megabytes})
+            found.update(processes=1, descriptors=process.num_fds())
     return found
+
+
+def own_megabytes(process):
+    """Without mapped libraries, whose share depends on what else the machine is running."""
+    with open(f"/proc/{process.pid}/smaps_rollup") as lines:
+        return sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem"))) / 1024
 
 
 def main(minutes):
@@ -75,7 +83,8 @@ def main(minutes):
         log = (shoal.home / "daemon.log").read_text()
     print(dict(script.counts), dict(outcomes))
     sixths = [samples[len(samples) * n // 6 : len(samples) * (n + 1) // 6] for n in range(6)]
-    means = {name: [statistics.mean(found[name] for found in sixth) for sixth in sixths] for name in MOST_GROWTH}
+    names = dict.fromkeys([*MOST_GROWTH, *sorted(name for found in samples for name in found)])
+    means = {name: [statistics.mean(found[name] for found in sixth) for sixth in sixths] for name in names}
     for name, values in means.items():
         print(f"{name:12} by sixth of the run:", *(f"{value:7.1f}" for value in values))
     assert "Traceback" not in log, log[-3000:]
