@@ -46,7 +46,7 @@ SYSTEM_CONFIG: dict[str, Any] = {
     "memory_monitor_refresh_ms": 0,  # it would kill actors for memory that their kernels hold
 }
 # The raylet cannot see a forked worker die before it has registered, and would wait a minute to ask for another.
-FORKING_CONFIG = {"worker_register_timeout_seconds": 20}
+FORKING_CONFIG: dict[str, Any] = {"worker_register_timeout_seconds": 20}
 
 
 class LeanNode(node.Node):
