@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from shoal.client.transport import GatewayClient
 from shoal.runtime.protocol import routes
 from shoal.runtime.protocol.requests import BoardRequest
-from shoal.runtime.protocol.responses import BoardResponse, SwarmChanges
+from shoal.runtime.protocol.responses import BoardResponse, SwarmChanges, SwarmSummary
 from shoal.runtime.swarm.agent_tree import AgentRow, MapRow, TreeNode, build_tree
 
 LOADING = "loading"
@@ -26,6 +26,7 @@ class SwarmTrees:
     older: int = 0
     """The number of older swarms that are not listed."""
     clock_offset: float = 0.0
+    summaries: dict[str, SwarmSummary] = field(default_factory=dict)
 
     def now(self) -> float:
         """Return the time by the supervisor's clock, which may differ from a remote client's."""
@@ -41,10 +42,11 @@ class _SwarmRows:
     cursor: str = ""
     rows: dict[str, AgentRow] = field(default_factory=dict)
     branches: dict[str, TreeNode] = field(default_factory=dict)
+    summary: SwarmSummary | None = None
 
     def apply(self, changes: SwarmChanges) -> None:
         rows = {fields[0]: AgentRow(*fields) for fields in changes["agents"]}
-        self.cursor = changes["cursor"]
+        self.cursor, self.summary = changes["cursor"], changes.get("summary")
         self.rows = rows if changes["whole"] else self.rows | rows
         self.branches = build_tree(self.rows.values(), [MapRow(*fields) for fields in changes["maps"]])
 
@@ -82,5 +84,7 @@ class Feed:
                 branches |= self._swarms[swarm].branches
             else:
                 branches |= build_tree([AgentRow(swarm, None, name, LOADING)], [])
-        self.trees = SwarmTrees([branches[swarm] for swarm, _ in listed], branches, response["older"], clock_offset)
+        roots = [branches[swarm] for swarm, _ in listed]
+        summaries = {swarm: rows.summary for swarm, rows in self._swarms.items() if rows.summary}
+        self.trees = SwarmTrees(roots, branches, response["older"], clock_offset, summaries)
         return response

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.requests import Caller
 from shoal.runtime.protocol.responses import LogPosition
 from shoal.runtime.report.conversations import ConversationIndex
+from shoal.runtime.report.live_timeline import LiveTimelines
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
@@ -42,6 +44,7 @@ class Gateway:
         self.store = store
         self.supervisor = supervisor
         self.conversations = ConversationIndex(store)
+        self.timelines = LiveTimelines(store, time.time)
         self.closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         """This gets the reason when the daemon begins to stop."""
         self.followers = 0

@@ -14,6 +14,7 @@ from shoal.runtime.protocol import requests, responses, routes
 from shoal.runtime.protocol.json_types import UsageJson
 from shoal.runtime.report.map_items import map_items
 from shoal.runtime.report.report_data import report_data
+from shoal.runtime.storage import layout
 
 router = Router()
 
@@ -70,6 +71,13 @@ async def report(gateway: Gateway, _: None, query: QueryString) -> responses.Rep
     return await report_data(gateway.store, agent.id, gateway.supervisor.views.snapshot)
 
 
+@router.route(routes.TIMELINE)
+async def timeline(gateway: Gateway, body: requests.TimelineRequest, query: QueryString) -> responses.TimelineResponse:
+    swarm = layout.swarm_of((await gateway.find(query.agent)).id)
+    return await gateway.timelines.of(swarm).lanes(body.agents, set(body.loaded))
+
+
 @router.stream(routes.MAP_ITEMS)
 async def stored_map(gateway: Gateway, query: QueryString) -> AsyncGenerator[responses.StoredMapItem, None]:
-    return map_items(gateway.store, (await gateway.find(query.agent)).id, query.number("cursor") or 0)
+    agent = await gateway.find(query.agent)
+    return map_items(gateway.store, agent.id, query.number("cursor") or 0, query.text("map"))

@@ -47,6 +47,7 @@ from shoal.runtime.protocol.json_types import (
 
 SWARM_ID = r"[0-9a-f]{10}"
 MAX_ATTACHMENTS = 20
+MAX_LANES = 500
 MAX_ATTACHED_IMAGES = 4
 MAX_IMAGE_FILE_BYTES = 30 * 2**20
 
@@ -298,6 +299,13 @@ class StartTimerRequest(Body):
 class BoardRequest(Body):
     cursors: dict[str, str] = field(default_factory=dict)
     """For each swarm that the client shows, by id, the cursor from the last response."""
+
+
+class TimelineRequest(Body):
+    agents: Annotated[list[str], Bounds(max_length=MAX_LANES)]
+    """The ids of the agents whose lanes the client shows."""
+    loaded: Annotated[list[str], Bounds(max_length=MAX_LANES)]
+    """Those of them that are on a node, according to the board. Their logs may grow at any time."""
 
 
 # The harness

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from shoal.runtime.protocol.constants import MapEnding, Scope
+from shoal.runtime.protocol.constants import LimitName, MapEnding, Scope
 from shoal.runtime.protocol.json_types import (
     AutonomySettingsJson,
     GoalJson,
@@ -240,6 +241,16 @@ class TimerClearedResponse(TypedDict):
     cleared: bool
 
 
+class SwarmSummary(TypedDict):
+    owner: str | None
+    model: str
+    limits: dict[str, float | None]
+    paused: str | None
+    """Why it is paused, if it is."""
+    limit_reached: LimitName | None
+    """The limit that paused it or ended its root's assignment."""
+
+
 class SwarmChanges(TypedDict):
     cursor: str
     whole: bool
@@ -248,6 +259,8 @@ class SwarmChanges(TypedDict):
     """The fields of each `AgentRow`."""
     maps: list[list[Any]]
     """The fields of each `MapRow`."""
+    summary: NotRequired[SwarmSummary | None]
+    """This is None if the swarm cannot be read yet. A daemon of an earlier release leaves it out."""
 
 
 class BoardResponse(TypedDict):
@@ -257,6 +270,18 @@ class BoardResponse(TypedDict):
     """The id and the name of each listed swarm."""
     older: int
     changes: dict[str, SwarmChanges]
+
+
+class TimelineResponse(TypedDict):
+    """Times are in milliseconds, and count only while the swarm was working."""
+
+    length: int
+    breaks: list[tuple[int, int]]
+    """When each period with no work began, and its real length."""
+    kinds: Sequence[str]
+    nodes: list[str]
+    lanes: dict[str, list[list[int]]]
+    """The spans of each agent, by id. A span is a start, an end, an index into `kinds` and one into `nodes`."""
 
 
 ReportData = dict[str, Any]

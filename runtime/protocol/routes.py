@@ -34,7 +34,7 @@ class Query(TypedDict, total=False):
     key: str
     id: str
     node: str
-    map: str
+    map: str | None
     folder: str | None
     words: str
 
@@ -101,6 +101,7 @@ USAGE = Route[None, responses.UsageResponse]("GET", "usage")
 TREE = Route[None, responses.TreeResponse]("GET", "agent/tree")
 REPORT = Route[None, responses.ReportData]("GET", "agent/report")
 BOARD = Route[requests.BoardRequest, responses.BoardResponse]("POST", "board")
+TIMELINE = Route[requests.TimelineRequest, responses.TimelineResponse]("POST", "agent/timeline")
 
 # Shell jobs
 LIST_JOBS = Route[None, list[responses.ShellJob]]("GET", "agent/jobs")

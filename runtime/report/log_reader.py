@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 from shoal.runtime.agent import events
 from shoal.runtime.agent.state import AGENT_LOG
@@ -23,6 +24,28 @@ from shoal.runtime.swarm.events import Posted
 from shoal.runtime.swarm.state import SWARM_LOG
 
 LARGEST_BLOB_READ = 4 * 2**20
+EVENTS_PER_SLICE = 500
+
+
+class IncrementalReader(Generic[E]):
+    """Reads a log that may still grow. Each read continues after the last event that an earlier one yielded."""
+
+    def __init__(self, store: Store, log: str, kind: LogType[Any, E]) -> None:
+        self._store = store
+        self._log = log
+        self._kind = kind
+        self._segments = self._offset = 0
+
+    async def new_events(self) -> AsyncIterator[tuple[int, E]]:
+        """Yield each event with the epoch of its segment."""
+        stop = await count_segments(self._store, self._log, self._segments)
+        async for segment in read_segments(self._store, self._log, self._segments, stop):
+            for line in segment.lines[max(0, self._offset - segment.first) :]:
+                yield segment.epoch, self._kind.parse(line, segment.key)
+                self._offset += 1
+                if self._offset % EVENTS_PER_SLICE == 0:  # the start of a large map is one segment
+                    await asyncio.sleep(0)
+            self._segments += 1
 
 
 @dataclass
@@ -85,7 +108,5 @@ class SwarmReader:
             return f"[{error}]"
         return f"[{describe_packed(packed)}]" if packed.kind == "bytes" else packed.data.decode()
 
-    async def _events(self, log: str, kind: LogType[Any, E]) -> AsyncIterator[tuple[int, E]]:
-        async for segment in read_segments(self._store, log, 0, await count_segments(self._store, log)):
-            for line in segment.lines:
-                yield segment.epoch, kind.parse(line, segment.key)
+    def _events(self, log: str, kind: LogType[Any, E]) -> AsyncIterator[tuple[int, E]]:
+        return IncrementalReader(self._store, log, kind).new_events()

@@ -1,4 +1,4 @@
-"""Read a user's map from the store as it stands: its prompt, and each item with its result. Nothing is waited for."""
+"""Read a map from the store as it stands: its prompt, and each item with its result. Nothing is waited for."""
 
 from __future__ import annotations
 
@@ -24,11 +24,14 @@ def user_map(state: SwarmState, agent: str) -> Batch | None:
     return next((batch for batch in state.batches.values() if batch.parent == agent and batch.items), None)
 
 
-async def map_items(store: Store, agent: str, cursor: int) -> AsyncGenerator[StoredMapItem, None]:
-    """Yield the map, and then its items in order from number `cursor`."""
+async def map_items(store: Store, agent: str, cursor: int, map_id: str = "") -> AsyncGenerator[StoredMapItem, None]:
+    """Yield the user's map or the agent's map with this id, and then its items in order from number `cursor`."""
     swarm = layout.swarm_of(agent)
     state, reader = (await fold(store, layout.swarm_log(swarm), SWARM_LOG)).state, SwarmReader(store, swarm)
-    if (batch := user_map(state, agent)) is None:
+    batch = state.batches.get(map_id) if map_id else user_map(state, agent)
+    if map_id and not (batch and batch.items and batch.parent == agent):
+        raise UsageError(f"{state.members[agent].path} has no map {map_id[:200]!r}")
+    if batch is None:
         path = state.members[agent].path
         raise UsageError(f"{path} is not a map over your own items; `shoal wait` prints an agent's result")
     asks = state.members[batch.items[0]].profile.asks

@@ -14,7 +14,7 @@ from shoal.runtime.report import timeline
 from shoal.runtime.report.critical_path import critical_path
 from shoal.runtime.report.log_reader import AgentSummary, SwarmReader
 from shoal.runtime.report.map_items import user_map
-from shoal.runtime.report.spans import KINDS, Span, WorkingTime, downsample, milliseconds, time_by_kind
+from shoal.runtime.report.spans import KINDS, Span, WorkingTime, milliseconds, time_by_kind
 from shoal.runtime.report.work_intervals import WorkIntervals
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
@@ -67,7 +67,8 @@ class _ReportBuilder:
     now: int
 
     def as_json(self) -> Json:
-        state, intervals, top = self.intervals.state, self.intervals.until(self.now), self.top.row.id
+        state, top = self.intervals.state, self.top.row.id
+        intervals = {id: self.intervals.of(id, self.now) for id in state.members}
         children = {id: [child.id for child in state.children(id).values()] for id in self.summaries}
         tree_nodes = list(self.top.walk())
         lanes = {
@@ -135,12 +136,5 @@ class _ReportBuilder:
         }
 
     def _lane(self, spans: list[Span], clock: WorkingTime, nodes: list[str]) -> Json:
-        working = [span._replace(start=clock.at(span.start), end=clock.at(span.end)) for span in spans]
-        drawn = downsample([s for s in working if s.start < s.end], max(MIN_SPANS, ALL_SPANS // len(self.summaries)))
-        return {
-            "times": time_by_kind(spans),
-            "spans": [
-                [start, end, KINDS.index(kind), nodes.index(node) if node in nodes else 0]
-                for start, end, kind, node in drawn
-            ],
-        }
+        limit = max(MIN_SPANS, ALL_SPANS // len(self.summaries))
+        return {"times": time_by_kind(spans), "spans": timeline.spans_to_draw(spans, clock, nodes, limit)}

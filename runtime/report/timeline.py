@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Iterator, Mapping
 
 from shoal.runtime.report.activity import AgentActivity, TimedCall
-from shoal.runtime.report.spans import Interval, Span, containing, flatten
+from shoal.runtime.report.spans import KINDS, Interval, Span, WorkingTime, containing, downsample, flatten
 from shoal.runtime.report.work_intervals import AgentIntervals
 
 
@@ -31,6 +31,15 @@ def lane(
         ],
     )
     return [span if span.kind == "queued" else span._replace(node=_node_at(activity, span.start)) for span in spans]
+
+
+def spans_to_draw(spans: list[Span], clock: WorkingTime, nodes: list[str], limit: int) -> list[list[int]]:
+    """Return at most `limit` spans for a page: their working times, and the indexes of their kinds and nodes."""
+    working = [span._replace(start=clock.at(span.start), end=clock.at(span.end)) for span in spans]
+    return [
+        [start, end, KINDS.index(kind), nodes.index(node) if node in nodes else 0]
+        for start, end, kind, node in downsample([span for span in working if span.start < span.end], limit)
+    ]
 
 
 def _extent(call: TimedCall, work: AgentIntervals, last_log_gap: Interval | None) -> Interval:

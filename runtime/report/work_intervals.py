@@ -43,7 +43,8 @@ class _IntervalRecorder:
             self._since = None
 
     def until(self, now: int) -> list[Interval]:
-        self.set(False, now)
+        if self._since is not None and self._since < now:
+            return [*self._intervals, Interval(self._since, now)]
         return self._intervals
 
 
@@ -71,15 +72,12 @@ class WorkIntervals:
             self._due[id].set(not agent.held and agent.finished < agent.posted, at)
             self._asking[id].set(bool(state.questions_of(agent)), at)
 
-    def until(self, now: int) -> dict[str, AgentIntervals]:
-        """Return the intervals by agent id, with open ones ended at `now`, which must not be before `latest`."""
-        return {
-            id: AgentIntervals(
-                self._unsettled[id].until(now),
-                self._due[id].until(now),
-                self._crashes[id],
-                self._asking[id].until(now),
-                bool(agent.batch),
-            )
-            for id, agent in self.state.members.items()
-        }
+    def of(self, id: str, now: int) -> AgentIntervals:
+        """Return an agent's intervals, with open ones ended at `now`, which must not be before `latest`."""
+        return AgentIntervals(
+            self._unsettled[id].until(now),
+            self._due[id].until(now),
+            self._crashes[id],
+            self._asking[id].until(now),
+            bool(self.state.members[id].batch),
+        )

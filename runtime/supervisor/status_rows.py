@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from shoal.runtime.base.text import one_line
 from shoal.runtime.protocol.autonomy import Question
-from shoal.runtime.protocol.responses import SwarmChanges
+from shoal.runtime.protocol.responses import SwarmChanges, SwarmSummary
 from shoal.runtime.supervisor import views
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.registry import SwarmEntry
@@ -25,6 +25,8 @@ class RowVersions:
         self._id = secrets.token_hex(4)
         self._version = 0
         self._rows: dict[str, tuple[int, AgentRow]] = {}
+        self._summary: SwarmSummary | None = None
+        self._summary_version = 0
 
     def changes_since(self, cursor: str, view: SwarmView) -> SwarmChanges | None:
         """Return the rows that changed after `cursor`. A cursor that came from elsewhere gets every row."""
@@ -38,9 +40,11 @@ class RowVersions:
                 known = self._rows[row.id] = (self._version, row)
             if known[0] > seen:
                 changed.append(row)
-        if not changed:
+        if (summary := _summary(view)) != self._summary:
+            self._summary, self._summary_version = summary, self._version
+        if not changed and self._summary_version <= seen:
             return None
-        return _changes(f"{self._id}:{self._version}", changed, map_rows(view.state), whole=not seen)
+        return _changes(f"{self._id}:{self._version}", changed, map_rows(view.state), not seen, summary)
 
 
 def unloaded_cursor(entry: SwarmEntry) -> str:
@@ -52,17 +56,34 @@ def all_rows(entry: SwarmEntry, view: SwarmView) -> SwarmChanges:
     """Return every row of a swarm that is not loaded."""
     if view.state.config is None:
         return placeholder(entry, "queued")
-    return _changes(unloaded_cursor(entry), agent_rows(view), map_rows(view.state), whole=True)
+    return _changes(unloaded_cursor(entry), agent_rows(view), map_rows(view.state), whole=True, summary=_summary(view))
 
 
 def placeholder(entry: SwarmEntry, status: str, text: str = "", cursor: str = "") -> SwarmChanges:
     """Return a single row for a swarm whose agents are not known."""
-    return _changes(cursor, [AgentRow(entry.id, None, entry.name, status, text)], [], whole=True)
+    return _changes(cursor, [AgentRow(entry.id, None, entry.name, status, text)], [], whole=True, summary=None)
 
 
-def _changes(cursor: str, agents: Iterable[AgentRow], maps: list[MapRow], whole: bool) -> SwarmChanges:
+def _changes(
+    cursor: str, agents: Iterable[AgentRow], maps: list[MapRow], whole: bool, summary: SwarmSummary | None
+) -> SwarmChanges:
     # Ray passes plain lists between processes much faster than named tuples.
-    return SwarmChanges(cursor=cursor, whole=whole, agents=list(map(list, agents)), maps=list(map(list, maps)))
+    return SwarmChanges(
+        cursor=cursor, whole=whole, agents=list(map(list, agents)), maps=list(map(list, maps)), summary=summary
+    )
+
+
+def _summary(view: SwarmView) -> SwarmSummary:
+    state = view.state
+    pause = None if state.is_settled(state.root) else view.pause
+    cause = pause.cause if pause else state.root.result.cause if state.root.result else None
+    return SwarmSummary(
+        owner=None,
+        model=state.model_of(state.root).name,
+        limits=state.settings.limits.model_dump(),
+        paused=pause.reason if pause else None,
+        limit_reached=cause.limit if cause else None,
+    )
 
 
 def snapshot(view: SwarmView, _: AgentRecord) -> SwarmSnapshot:

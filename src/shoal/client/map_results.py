@@ -32,6 +32,8 @@ class SwarmMap:
 
     gateway: GatewayClient
     stored: StoredMap
+    map_id: str | None = None
+    """The id of a map that the agent started itself. With None, this is the user's map."""
 
     @property
     def name(self) -> str:
@@ -45,8 +47,8 @@ class SwarmMap:
     def json_schema(self) -> dict[str, Any] | None:
         return self.stored.get("json_schema")
 
-    def items(self) -> Iterator[StoredItem]:
-        return (item for item in _stream(self.gateway, self.stored["id"]) if item["kind"] == "item")
+    def items(self, first: int = 0) -> Iterator[StoredItem]:
+        return (item for item in _stream(self.gateway, self.stored["id"], self.map_id, first) if item["kind"] == "item")
 
     def rows(self) -> Iterator[SavedRow]:
         position = 0
@@ -91,22 +93,22 @@ def _with_outcome(row: SavedRow, outcome: RowOutcome) -> SavedRow:
     return row._replace(result=result, error=outcome.get("error"), cause=outcome.get("cause"), cost=cost)
 
 
-def _stream(gateway: GatewayClient, agent: str) -> Iterator[StoredMapItem]:
-    query = routes.Query(agent=agent, cursor=0)
+def _stream(gateway: GatewayClient, agent: str, map_id: str | None, first: int = 0) -> Iterator[StoredMapItem]:
+    query = routes.Query(agent=agent, map=map_id, cursor=first)
     for item in gateway.stream(routes.MAP_ITEMS, lambda: query):
         if item["kind"] == "item":
             query["cursor"] = item["index"] + 1
         yield item
 
 
-def swarm_map(gateway: GatewayClient, agent: str) -> SwarmMap:
-    return SwarmMap(gateway, next(item for item in _stream(gateway, agent) if item["kind"] == "map"))
+def swarm_map(gateway: GatewayClient, agent: str, map_id: str | None = None) -> SwarmMap:
+    return SwarmMap(gateway, next(item for item in _stream(gateway, agent, map_id) if item["kind"] == "map"), map_id)
 
 
-def find_map(gateway: GatewayClient, name: str) -> SavedMap | SwarmMap:
+def find_map(gateway: GatewayClient, name: str, map_id: str | None = None) -> SavedMap | SwarmMap:
     """Return the map with this name or id, with every row if they were saved here. Raises UsageError."""
     try:
-        found = swarm_map(gateway, name)
+        found = swarm_map(gateway, name, map_id)
     except UnknownAgent:
         if saved := maps_without_swarm(gateway.home).get(name):
             return saved

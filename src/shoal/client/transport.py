@@ -97,6 +97,8 @@ class GatewayClient:
         self.hosts = available_providers(self.environment, settings.base_url, settings.hosts)
         self.resumes = True
         """Whether to give this command's credentials to swarms that are waiting for some."""
+        self.reconnects = True
+        """If this is False, losing the daemon raises Unreachable, and no other daemon is started."""
         self.timeout = SILENCE_SECONDS
         """How long a request may go unanswered."""
         self.cancellation = Cancellation()
@@ -241,6 +243,8 @@ class GatewayClient:
         try:
             yield
         except Unreachable:
+            if not self.reconnects:
+                raise
             self._greeted = False
             self.cancellation.check(RECONNECT_PAUSE_SECONDS)
 
