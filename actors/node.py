@@ -7,11 +7,13 @@ import dataclasses
 import functools
 import json
 import logging
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import proclimits
 import psutil
 
 from shoal.runtime.config.home import Home
@@ -106,6 +108,7 @@ def capacity(setup: NodeSetup | None = None) -> tuple[int, int, int]:
     """Return the number of cores, how many agents may run at once by default, and how many more can be loaded."""
     total, free = _memory()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
     by_memory = max(1, int(total * (1 - RESERVED_SHARE)) // AGENT_BYTES)
     by_files = agents_within_file_limit()
     room = int(free - total * RESERVED_SHARE) // AGENT_BYTES
@@ -129,10 +132,21 @@ def _most_files_open(setup: NodeSetup) -> int:
 
 
 def _memory() -> tuple[int, int]:
-    """Return the total and the free bytes, within a container's limit if there is one."""
+    """Return the total and the free bytes, within the limit of a container or a service if there is one."""
     machine = psutil.virtual_memory()
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        usage = dict(line.split() for line in Path("/sys/fs/cgroup/memory.stat").read_text().splitlines())
-        return min(limit, machine.total), min(limit - int(usage["anon"]) - int(usage["shmem"]), machine.available)
+    if budget := proclimits.get_memory_budget():
+        return budget.limit, min(budget.available + _active_file_cache(), budget.limit, machine.available)
     return machine.total, machine.available
+
+
+def _active_file_cache() -> int:
+    """proclimits counts these bytes as used, but Linux frees them on demand, and agents' files soon fill the limit."""
+    with contextlib.suppress(OSError):
+        usage = dict(line.split() for line in (_limiting_cgroup() / "memory.stat").read_text().splitlines())
+        return int(usage.get("total_active_file", usage.get("active_file", 0)))  # the names in cgroup v1 and v2
+    return 0
+
+
+@functools.cache
+def _limiting_cgroup() -> Path:
+    return Path(proclimits.describe().memory_limit_level or "")

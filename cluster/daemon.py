@@ -62,6 +62,7 @@ class Daemon(Service):
             secrets.token_hex(8),
             where,
             has_other_nodes=not is_alone,
+            is_attached=config.role.kind == "guest",
             max_running=config.max_running if config.role.kind == "guest" else None,
         )
         self._supervisor_config = pickle.loads(self.restored_state) if self.restored_state else new

@@ -98,7 +98,7 @@ class LocalNode:
         from shoal.cluster import ray_private
 
         slots = {SLOTS: float(self.setup.max_running or capacity(self.setup)[1])}
-        role = dataclasses.replace(self._role, resources=self._role.resources | slots)
+        role = dataclasses.replace(self._role, resources=slots | self._role.resources)
         return ray_private.start_node(
             role, self._folder, self._forkservers[0].path if self._forkservers else None, self._ray
         )

@@ -89,6 +89,7 @@ def swarm_config(
         tool_description=TOOL_DESCRIPTION,
         cell_timeout=settings.cell_timeout,
         idle_unload=settings.idle_unload,
+        node_timeout=settings.node_timeout,
         limits=Limits(**{name: getattr(settings, name) for name in Limits.model_fields}),
         rates=RateSettings(**{name: getattr(settings, name) for name in RateSettings.model_fields}),
         workspaces=WorkspaceSettings(

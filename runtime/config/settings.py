@@ -204,6 +204,11 @@ class Settings:
     # Agents
     cell_timeout: float = setting(parsers.positive_duration, "How long a cell may run.", default="10m")
     idle_unload: float = setting(parsers.positive_duration, "How long an idle agent stays loaded.", default="30m")
+    node_timeout: float = setting(
+        parsers.positive_duration,
+        "How long an agent waits for an autoscaler to add a node that has its resources and labels.",
+        default="15m",
+    )
     subcalls: bool = setting(parsers.boolean, "Let agents start children and call `rlm.ask`.", default=True)
     auto_refine: bool = setting(
         parsers.boolean,

@@ -89,6 +89,7 @@ class SwarmConfig(Frozen):
     tool_description: str
     cell_timeout: float
     idle_unload: float
+    node_timeout: float = 900.0
     limits: Limits = Limits()
     rates: RateSettings = RateSettings()
     workspaces: WorkspaceSettings = WorkspaceSettings()
@@ -114,6 +115,8 @@ class SupervisorConfig:
     where: str
     """The daemon's machine and home folder. A daemon that it replaces shows this in its error."""
     has_other_nodes: bool = False
+    is_attached: bool = False
+    """Whether someone else runs the Ray cluster, so that an autoscaler may add and remove its nodes."""
     max_running: int | None = None
     """The limit on running agents for nodes that have no limit of their own."""
     first: bool = True
