@@ -96,8 +96,9 @@ def this_node() -> NodeSetup:
     return NodeSetup(str(home.path), str(home.sockets()))
 
 
-def log_to(file: str) -> None:
-    handler = logging.FileHandler(file, delay=True, errors="backslashreplace")
+def log_to(file: str | None) -> None:
+    """Send Shoal's log to a file, or to standard error if `file` is None."""
+    handler = logging.FileHandler(file, delay=True, errors="backslashreplace") if file else logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(process)d %(levelname)s %(message)s"))
     logger = logging.getLogger("shoal")
     logger.handlers, logger.propagate = [handler], False

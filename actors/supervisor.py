@@ -10,6 +10,7 @@ import time
 
 from shoal.actors import calls, node
 from shoal.actors.fleet import RayFleet
+from shoal.actors.node_monitor import NodeMonitor
 from shoal.runtime.base import forkserver
 from shoal.runtime.base.tasks import Signal
 from shoal.runtime.base.waits import Waits
@@ -35,6 +36,13 @@ class SupervisorActor(calls.Actor):
         self._fleet: RayFleet
         self._started = Signal()
         self._waits = Waits()
+
+    async def log_file(self) -> str:
+        return node.this_node().log
+
+    async def check_store(self, key: str, data: bytes) -> str | None:
+        """Return why this process cannot use the store in which the daemon has just put `data`, or None."""
+        return await NodeMonitor().check_store(self._store_url, key, data)
 
     async def start(self, config: SupervisorConfig) -> int:
         """Take over the store and recover its work. Returns this process's id. It is safe to repeat."""

@@ -14,6 +14,12 @@ from shoal.runtime.errors import UsageError
 F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+foreground_option = click.option(
+    "--foreground", is_flag=True, help="Run as a service: stay in the foreground, and log to standard error."
+)
+take_over_option = click.option(
+    "--take-over", is_flag=True, help="Start even if another daemon is running on the store, which stops that one."
+)
 detach_option = click.option("--detach", is_flag=True, help="Print the swarm's name and return at once.")
 name_option = click.option("--name", help="The swarm's name, which is also its root agent's path.")
 

@@ -6,13 +6,12 @@ import asyncio
 import logging
 import pickle
 import secrets
-import signal
 import socket
 import sys
 from typing import TYPE_CHECKING
 
 from shoal.cluster.local_node import LocalNode
-from shoal.cluster.service import Service
+from shoal.cluster.service import STOP_SIGNALS, Service
 from shoal.runtime.base.tasks import wait_for_first
 from shoal.runtime.base.waits import WaitLog, Waits
 from shoal.runtime.config.daemon_config import LOOPBACK, DaemonConfig
@@ -24,10 +23,12 @@ if TYPE_CHECKING:
     from shoal.cluster.gateway.gateway import Gateway
     from shoal.cluster.supervisor_manager import SupervisorManager
     from shoal.runtime.protocol.messages import SupervisorConfig
+    from shoal.runtime.storage.interface import Store
 
 logger = logging.getLogger("shoal.daemon")
 
 REPORT_SECONDS = 1.0
+_START_COMMANDS = {"alone": "shoal up", "head": "shoal cluster head", "guest": "shoal cluster attach ADDRESS"}
 
 
 class Daemon(Service):
@@ -44,6 +45,7 @@ class Daemon(Service):
 
     async def _serve(self, node: LocalNode) -> None:
         # These imports are delayed, so that they run while the fork servers do theirs.
+        from shoal.cluster.liveness import StoreInUse, claim_store
         from shoal.runtime.storage.store import prepare_store
 
         config = self.config
@@ -52,7 +54,23 @@ class Daemon(Service):
         reporting = asyncio.create_task(self._report_waits(waits))
         with waits.on(f"waiting for the store {config.store}, which is slow to answer", is_store=True):
             store = await prepare_store(config.store)
+        try:
+            async with claim_store(store, self.home, waits, take_over=config.take_over):
+                failure = await self._serve_store(node, store, waits, tcp_listener)
+        except StoreInUse as error:
+            command = f"{_START_COMMANDS[config.role.kind]} --take-over"
+            raise UsageError(f"{error} {config.store}; use that daemon, or replace it with `{command}`") from None
+        reporting.cancel()
+        self.exit(1 if failure else 0)
+
+    async def _serve_store(
+        self, node: LocalNode, store: Store, waits: Waits, tcp_listener: socket.socket | None
+    ) -> BaseException | None:
+        """Run the supervisor and the gateway. Returns the failure that stopped them, or None after a normal stop."""
+        config = self.config
         node.connect(node.start_ray())
+        self.exit_on_signals()  # Ray has installed a handler of its own
+        from shoal.cluster.attach_checks import check_attached_node
         from shoal.cluster.gateway.gateway import SHUT_DOWN, Gateway
         from shoal.cluster.supervisor_manager import SupervisorManager
         from shoal.runtime.protocol.messages import SupervisorConfig
@@ -68,13 +86,15 @@ class Daemon(Service):
         self._supervisor_config = pickle.loads(self.restored_state) if self.restored_state else new
         supervisor = self._supervisor = SupervisorManager(store, config.store, self._supervisor_config, waits)
         gateway = Gateway(config, store, supervisor)
-        for signum in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(signum, gateway.close, SHUT_DOWN)
+        if config.role.kind == "guest":
+            self.follow_log(await check_attached_node(supervisor.actor, store, config.store))
         supervising = asyncio.create_task(supervisor.run())
         supervising.add_done_callback(lambda _: supervisor.started.notify())
         await supervisor.started.until(lambda: supervisor.supervisor_pid or supervising.done())
         if supervising.done():
             supervising.result()
+        for signum in STOP_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(signum, gateway.close, SHUT_DOWN)
 
         servers = [await _start_server(gateway, self._listen(), None)]
         if tcp_listener:
@@ -83,22 +103,23 @@ class Daemon(Service):
         self.report_start({})
         self.failed_starts = 0
 
-        idling = asyncio.create_task(gateway.close_when_idle(config.idle_exit)) if is_alone else None
+        exits_when_idle = is_alone and not config.foreground
+        idling = asyncio.create_task(gateway.close_when_idle(config.idle_exit)) if exits_when_idle else None
         await wait_for_first(gateway.closing, supervising)
         if idling:
             idling.cancel()
-        if supervising.done():
-            gateway.close(describe(supervising.exception() or RuntimeError("the supervisor could not be kept running")))
+        failure = supervising.exception() if supervising.done() else None
+        if failure:
+            gateway.close(describe(failure))
         logger.info("stopping: %s", gateway.closing.result())
         self.ending.acquire()
         for server in servers:
             await server.cleanup()
         if not supervising.done():
             await gateway.unload_all()
-        reporting.cancel()
         if config.role.kind == "guest":
             supervisor.kill_actors()
-        self.exit(0)
+        return failure
 
     async def _report_waits(self, waits: Waits) -> None:
         """Write what the daemon waits for to its log, and tell the command that is starting it."""

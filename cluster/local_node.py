@@ -38,7 +38,10 @@ class ForkServer:
     def _start(self) -> subprocess.Popen[bytes]:
         descriptor = self._listener.fileno()
         command = forkserver.python_command(self._module, "forkserver", descriptor)
-        return subprocess.Popen(command, env=self._environment, stdin=subprocess.PIPE, pass_fds=[descriptor], cwd="/")
+        # In a process group of its own, its children outlive a Ctrl+C for long enough to save their agents.
+        return subprocess.Popen(
+            command, env=self._environment, stdin=subprocess.PIPE, pass_fds=[descriptor], cwd="/", process_group=0
+        )
 
     def keep_alive(self) -> None:
         if self._process.poll() is not None:

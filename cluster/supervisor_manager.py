@@ -61,7 +61,7 @@ class SupervisorManager:
             name="supervisor", num_cpus=0, max_restarts=-1, max_concurrency=1_000_000, scheduling_strategy=here
         )
         self._handle = options.remote(store_url)
-        self._actor = calls.proxy(SupervisorActor, self._handle)
+        self.actor = calls.proxy(SupervisorActor, self._handle)
         self.users = self._service(UserService)
         self.maps = self._service(MapService)
         self.autonomy = self._service(UserAutonomyService)
@@ -114,7 +114,7 @@ class SupervisorManager:
                 self.config.first = False
                 self.started.notify()
                 try:
-                    await self._actor.exit_on_failure()
+                    await self.actor.exit_on_failure()
                 except Unreachable as error:
                     logger.warning("lost the supervisor: %s", error)
                 self.supervisor_pid = None
@@ -124,14 +124,14 @@ class SupervisorManager:
     async def _start(self) -> int:
         for _ in range(MAX_FAILED_STARTS):
             with contextlib.suppress(Unreachable):
-                return await self._actor.start(self.config)
+                return await self.actor.start(self.config)
             await asyncio.sleep(calls.RETRY_SECONDS)
-        return await self._actor.start(self.config)
+        return await self.actor.start(self.config)
 
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(PING_SECONDS)
-            ping = asyncio.ensure_future(self._actor.store_trouble())
+            ping = asyncio.ensure_future(self.actor.store_trouble())
             with self.waits.on("waiting for the supervisor, which does not answer"):
                 while not (await asyncio.wait([ping], timeout=PING_SECONDS))[0]:
                     self._store_trouble = None

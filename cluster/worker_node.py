@@ -14,7 +14,7 @@ import time
 
 from shoal.actors.node import ADMITTED, DRAINED
 from shoal.cluster.local_node import LocalNode
-from shoal.cluster.service import Service
+from shoal.cluster.service import STOP_SIGNALS, Service
 from shoal.runtime.config.daemon_config import DaemonConfig
 from shoal.runtime.errors import ShoalError, UsageError, describe
 
@@ -33,7 +33,7 @@ class WorkerNode(Service):
     _leave_by: float | None = None
 
     def serve(self, node: LocalNode) -> None:
-        for signum in (signal.SIGTERM, signal.SIGINT):
+        for signum in STOP_SIGNALS:
             signal.signal(signum, lambda *_: self._begin_leaving(node))
         was_admitted = bool(self.restored_state)
         self._await_head(REJOIN_SECONDS if was_admitted else 0)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from shoal.cli.client import open_client
-from shoal.cli.options import json_option
+from shoal.cli.options import foreground_option, json_option, take_over_option
 from shoal.cli.terminal import say, say_json, table
 from shoal.client import launch
 from shoal.client.output import note
@@ -27,9 +27,6 @@ PORT = click.IntRange(1, 65_535)
 RAY_DEFAULT_PORT = 6379
 _LABEL_WORD = r"\w([\w.-]{0,61}\w)?"
 
-foreground_option = click.option(
-    "--foreground", is_flag=True, help="Run in the foreground, for example as a container's main process."
-)
 gateway_option = click.option(
     "--gateway-port",
     type=PORT,
@@ -61,6 +58,7 @@ def cluster() -> None:
 @click.option("--port", type=PORT, default=RAY_PORT, show_default=True, help="The port that members connect to.")
 @gateway_option
 @node_options
+@take_over_option
 def head(
     port: int,
     gateway_port: int,
@@ -68,6 +66,7 @@ def head(
     labels: tuple[str, ...],
     resources: tuple[str, ...],
     foreground: bool,
+    take_over: bool,
 ) -> None:
     """Make this machine the head of a cluster.
 
@@ -88,7 +87,7 @@ def head(
         note(
             "the store is a folder, so only machines that mount it at the same path can join; set SHOAL_STORE to s3://..."
         )
-    _start_in_role(client, role, foreground)
+    _start_in_role(client, role, foreground, take_over)
     say(f"this is the head. On each other machine, with SHOAL_TOKEN set to the content of {client.home.token}:")
     say(f"  shoal cluster join {host}:{port}")
 
@@ -118,7 +117,8 @@ def join(address: str, host: str | None, labels: tuple[str, ...], resources: tup
 @click.argument("address")
 @gateway_option
 @foreground_option
-def attach(address: str, gateway_port: int, foreground: bool) -> None:
+@take_over_option
+def attach(address: str, gateway_port: int, foreground: bool, take_over: bool) -> None:
     """Use the existing Ray cluster at ADDRESS.
 
     Run this on one of that cluster's machines. Its other jobs are left alone.
@@ -131,7 +131,7 @@ def attach(address: str, gateway_port: int, foreground: bool) -> None:
         store=client.settings.store,
         max_running=client.settings.max_running,
     )
-    _start_in_role(client, role, foreground)
+    _start_in_role(client, role, foreground, take_over)
     say(f"attached to {role.address}")
 
 
@@ -190,7 +190,7 @@ def _node_row(node: NodeStatus) -> list[str]:
     ]
 
 
-def _start_in_role(client: GatewayClient, role: Role, foreground: bool) -> None:
+def _start_in_role(client: GatewayClient, role: Role, foreground: bool, take_over: bool = False) -> None:
     """Save a role and start the daemon in it. If the daemon does not start, the earlier role is restored."""
     home, before = client.home, Role.load(client.home)
     home.create()
@@ -205,7 +205,7 @@ def _start_in_role(client: GatewayClient, role: Role, foreground: bool) -> None:
     save_token(home, may_generate=role.kind != "member")
     role.save(home)
     try:
-        launch.start_daemon(home, client.settings, note, foreground=foreground)
+        launch.start_daemon(home, client.settings, note, foreground=foreground, take_over=take_over)
     except BaseException:
         before.save(home)
         raise

@@ -9,7 +9,7 @@ import click
 
 import shoal
 from shoal.cli.client import open_client
-from shoal.cli.options import json_option
+from shoal.cli.options import foreground_option, json_option, take_over_option
 from shoal.cli.terminal import say, say_json
 from shoal.client import launch
 from shoal.client.output import note
@@ -28,9 +28,19 @@ STATUS_SECONDS = 9.0
 
 
 @click.command()
-def up() -> None:
+@foreground_option
+@take_over_option
+def up(foreground: bool, take_over: bool) -> None:
     """Start the daemon. Other commands also start it when they need it."""
-    say(_describe(open_client().call(routes.STATUS)))
+    client = open_client()
+    if foreground or take_over:
+        if client.settings.gateway:
+            raise UsageError("--foreground and --take-over start a daemon on this machine; unset SHOAL_GATEWAY")
+        if Role.load(client.home).kind == "member":
+            raise UsageError("this machine is a member of a cluster; start it with `shoal cluster join`")
+        client.home.create()
+        launch.start_daemon(client.home, client.settings, note, foreground=foreground, take_over=take_over)
+    say(_describe(client.call(routes.STATUS)))
 
 
 @click.command()
@@ -89,11 +99,13 @@ def _describe(found: StatusResponse) -> str:
         return lines[0]
     if found["working"] is None:
         return "\n".join([*lines, f"supervisor  {found['trouble']}", f"store       {found['store']}"])
+    waiting = f", {count:,} waiting for a key" if (count := found.get("waiting_for_keys")) else ""
     lines += [
-        f"supervisor  pid {found['supervisor_pid']}, {pluralize(found['working'], 'swarm')} working",
+        f"supervisor  pid {found['supervisor_pid']}, {pluralize(found['working'], 'swarm')} working{waiting}",
         f"store       {found['store']}" + (f" ({found['trouble']})" if found["trouble"] else ""),
     ]
     lines += [f"{pluralize(wait['agents'], 'agent'):<11} {wait['reason']}" for wait in found["waits"]]
+    lines += [f"waiting     {wait['swarm']}: {wait['reason']}" for wait in found.get("key_waits", [])]
     for node in found["nodes"]:
         load = f"{node['loaded']} loaded, {node['running']} of {node['max_running']} running"
         lines.append(f"node        {node['address']} {node['state']}: {node['reason'] or load}")

@@ -60,6 +60,10 @@ class DaemonConfig:
     """Whether workers and kernels start from fork servers."""
     idle_exit: float
     role: Role
+    foreground: bool = False
+    """Whether it runs as a service, which logs to standard error and does not exit when it is idle."""
+    take_over: bool = False
+    """Whether it starts even if another daemon is running on the store."""
     status_pipe: int | None = None
     """The file descriptor on which the daemon reports its start to the command that is waiting."""
     lock: int | None = None

@@ -78,6 +78,11 @@ class Home:
         return self.path / "daemon.lock"
 
     @property
+    def daemon_id(self) -> Path:
+        """The id under which this home's latest daemon recorded itself in its store."""
+        return self.path / "daemon.id"
+
+    @property
     def start_lock(self) -> Path:
         """The lock that a command holds while it starts the daemon."""
         return self.path / "start.lock"

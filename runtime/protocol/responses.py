@@ -60,6 +60,11 @@ class WaitCount(TypedDict):
     agents: int
 
 
+class KeyWait(TypedDict):
+    swarm: str
+    reason: str
+
+
 class WorkStatus(TypedDict):
     """The counts are None while the supervisor does not answer."""
 
@@ -68,6 +73,10 @@ class WorkStatus(TypedDict):
     queued: int | None
     trouble: str | None
     waits: list[WaitCount]
+    waiting_for_keys: NotRequired[int]
+    """How many swarms have work or timers, but no key that their provider accepts. Earlier daemons do not send this."""
+    key_waits: NotRequired[list[KeyWait]]
+    """The first few of those swarms."""
 
 
 class StatusResponse(WorkStatus):

@@ -7,6 +7,7 @@ WORKSPACE_KEY = re.compile(r"workspaces/(?:trees|packs)/[0-9a-f]{64}")
 BUNDLE_KEY = re.compile(r"(?:harness/bundles|swarms/\w+/blobs)/[0-9a-f]{64}")
 MARKER = "shoal-store"
 RESERVE = "reserved-space"
+DAEMON = "daemon"
 REGISTRY = "registry"
 SWARMS = "swarms"
 TEMPORARY = "tmp"

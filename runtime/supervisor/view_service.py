@@ -16,7 +16,15 @@ from typing import TypeVar
 from shoal.runtime.base.tasks import Clock
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.protocol.messages import Progress
-from shoal.runtime.protocol.responses import AgentListing, BoardResponse, NodeUse, SwarmActivity, WaitCount, WorkStatus
+from shoal.runtime.protocol.responses import (
+    AgentListing,
+    BoardResponse,
+    KeyWait,
+    NodeUse,
+    SwarmActivity,
+    WaitCount,
+    WorkStatus,
+)
 from shoal.runtime.supervisor import map_service, status_rows, views
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.map_service import MapUpdate
@@ -209,12 +217,21 @@ class ViewService:
             for id, load in self._scheduler.node_selector.by_id.items()
         }
         swarms = [swarm for swarm in self._swarms.loaded.values() if swarm.state.config]
+        key_waits = [
+            KeyWait(swarm=swarm.state.root.name, reason=pause.with_advice)
+            for swarm in swarms
+            if (_is_working(swarm.state) or swarm.state.timers)
+            and (pause := swarm.pause)
+            and pause.cause.code in ("credentials", "key_refused")
+        ]
         work = WorkStatus(
             working=sum(_is_working(swarm.state) and not swarm.pause for swarm in swarms),
             timers=sum(len(swarm.state.timers) for swarm in swarms),
             queued=len(self._scheduler.queue),
             trouble=await self.store_trouble(),
             waits=self._count_waits(),
+            waiting_for_keys=len(key_waits),
+            key_waits=key_waits[:WAITS_LISTED],
         )
         return work, nodes
 

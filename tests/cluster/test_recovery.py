@@ -126,7 +126,7 @@ def test_damage_is_named_and_harms_no_other_agent(own_shoal):
     assert list(shoal.agents()) == ["whole"]
 
 
-def test_a_second_daemon_fences_the_first(own_shoal, tmp_path):
+def test_a_second_daemon_is_refused_unless_it_is_told_to_fence_the_first(own_shoal, tmp_path):
     first = own_shoal
     with (
         first.start("run", first.model.script(HOLD, Say("taken over")), "--name", "a") as run,
@@ -135,6 +135,10 @@ def test_a_second_daemon_fences_the_first(own_shoal, tmp_path):
         until((first.project / "ran").exists, "the cell")
         processes = first.processes()
         second.env["SHOAL_STORE"] = str(first.home / "store")
+        refusal = second.refusal("ls")
+        assert f"another daemon ({first.home} on" in refusal and "`shoal up --take-over`" in refusal
+        assert run.poll() is None
+        second("up", "--take-over")
         assert second("wait", "a").stdout == "taken over\n"
         assert f"another daemon ({second.home} on" in run.communicate()[1] and run.returncode == 1
         until(lambda: not any(map(is_alive, processes)), "the first daemon's exit")

@@ -55,12 +55,16 @@ def ensure_daemon(home: Home, settings: Settings, notify: Callable[[str], None])
             start_daemon(home, settings, notify)
 
 
-def start_daemon(home: Home, settings: Settings, notify: Callable[[str], None], *, foreground: bool = False) -> None:
+def start_daemon(
+    home: Home, settings: Settings, notify: Callable[[str], None], *, foreground: bool = False, take_over: bool = False
+) -> None:
+    """Start the daemon in the home's saved role. With `foreground`, this process becomes the daemon."""
     role = Role.load(home)
     store = role.store or settings.store or home.default_store
     forks = settings.templates and forkserver.SUPPORTED and role.kind != "guest"
+    max_running = role.max_running or settings.max_running
     config = DaemonConfig(
-        str(home.path), store, role.max_running or settings.max_running, forks, settings.idle_exit, role
+        str(home.path), store, max_running, forks, settings.idle_exit, role, foreground=foreground, take_over=take_over
     )
     module = "shoal.cluster.worker_node" if role.kind == "member" else "shoal.cluster.daemon"
     variables = _daemon_environment(role, store)
@@ -68,6 +72,10 @@ def start_daemon(home: Home, settings: Settings, notify: Callable[[str], None], 
         if home.log.stat().st_size > MAX_LOG_BYTES:
             home.log.replace(home.log.with_suffix(".log.old"))
     if foreground:
+        if role.kind != "member":
+            offer_keys = forkserver.python_command("shoal.client.service_keys", os.getpid())
+            subprocess.Popen(offer_keys, stdin=subprocess.DEVNULL, process_group=0)
+        os.chdir("/")
         os.execve(sys.executable, forkserver.python_command(module, config.as_argument()), variables)
     reader, writer = os.pipe()
     with open(reader, "rb", buffering=0) as status:

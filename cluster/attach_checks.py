@@ -1,0 +1,48 @@
+"""Check that a Ray cluster which someone else started can run the supervisor.
+
+Ray's workers get the environment of `ray start`, and not that of `shoal cluster attach`. So they may lack Shoal, or
+the store's credentials, although the daemon has both.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import secrets
+
+from shoal.actors.supervisor import SupervisorActor
+from shoal.runtime.config.environment import store_variables
+from shoal.runtime.errors import Unreachable, UsageError
+from shoal.runtime.storage import layout
+from shoal.runtime.storage.interface import Store
+
+WORKER_SECONDS = 60.0
+STORE_SECONDS = 8.0
+
+
+async def check_attached_node(supervisor: SupervisorActor, store: Store, url: str) -> str:
+    """Return the path of the supervisor's log file. Raises UsageError if it cannot start, or cannot use the store."""
+    try:
+        log_file = await asyncio.wait_for(supervisor.log_file(), WORKER_SECONDS)
+    except (Unreachable, TimeoutError) as error:
+        why = str(error) or f"no worker started within {WORKER_SECONDS:.0f} s"
+        raise UsageError(
+            f"Ray's workers on this machine cannot run Shoal ({why}); install it in the Python that runs `ray start`"
+        ) from None
+    key, data = layout.temporary(secrets.token_hex(8)), secrets.token_bytes(16)
+    await store.put(key, data)
+    try:
+        problem = await asyncio.wait_for(supervisor.check_store(key, data), STORE_SECONDS)
+    except TimeoutError:
+        problem = f"it did not answer within {STORE_SECONDS:.0f} s"
+    await store.delete([key])
+    if problem:
+        raise UsageError(f"this command can use the store {url}, but Ray's workers cannot ({problem}); {_advice(url)}")
+    return log_file
+
+
+def _advice(url: str) -> str:
+    if url.startswith("file:"):
+        return "use a folder that the account of `ray start` can write to on every node, or a store such as s3://"
+    needed = ", ".join(sorted(store_variables(os.environ, url))) or "the store's credentials"
+    return f"they do not get this shell's variables, so set {needed} for `ray start` on every node, and restart Ray"
