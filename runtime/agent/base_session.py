@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import abc
 import asyncio
+import dataclasses
 import itertools
 
 from shoal.runtime.agent.factory import AgentDeps, CurrentDirectives
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.model_caller import ModelCaller
+from shoal.runtime.agent.recorder import Recorder
 from shoal.runtime.agent.state import AGENT_LOG, AgentLog
 from shoal.runtime.base.tasks import Signal, Tasks, cancel
 from shoal.runtime.base.waits import Waits
@@ -33,12 +35,15 @@ class BaseSession(abc.ABC):
         self._lease = lease
         self._deps = deps
         self._waits = Waits()
-        self._store = RetryingStore(deps.store, self._waits)
+        self._recorder = Recorder(lease.tracing, deps.clock)
+        self._store = RetryingStore(deps.store, self._waits, self._recorder.counts)
         self._blobs = Blobs(self._store, layout.swarm_of(lease.agent_epoch.agent))
         self._changed = Signal()
         self._mailbox = Mailbox(self._changed)
         self._tasks = Tasks(self._fail)
-        self._caller = ModelCaller(lease.agent_epoch, deps.model, deps.supervisor, self._tasks, self._waits)
+        self._caller = ModelCaller(
+            lease.agent_epoch, deps.model, deps.supervisor, self._tasks, self._waits, self._recorder
+        )
         self._caller.recall(lease.recalls)
         self._serials = itertools.count(1)
         self._activity = activity
@@ -63,12 +68,13 @@ class BaseSession(abc.ABC):
                 await self._save()
                 await self._log.flush()
                 await self._caller.settled()
-            return self._final_status()
+            status = self._final_status()
         finally:
             if self._log:
                 await self._log.close()
             await self._tasks.close()
             await self._close()
+        return self._with_measurements(status)  # only now, so that it includes the calls that were just cancelled
 
     @abc.abstractmethod
     async def _work(self, log: AgentLog) -> None:
@@ -79,6 +85,10 @@ class BaseSession(abc.ABC):
 
     def _final_status(self) -> AgentStatus:
         return self._status()
+
+    def _with_measurements(self, status: AgentStatus) -> AgentStatus:
+        """Call this for a status that is about to be sent."""
+        return dataclasses.replace(status, measurements=self._recorder.take())
 
     async def _save(self) -> None:  # noqa: B027
         """Save whatever is not in the log, before unloading."""
@@ -127,8 +137,8 @@ class BaseSession(abc.ABC):
                 await asyncio.sleep(STATUS_SECONDS)
             if self._log and self._log.failure:
                 raise self._log.failure
-            if has_changed := (status := self._status()) != self._last_status:
-                self._last_status = status
+            if has_changed := (status := self._status()) != self._last_status or self._recorder.has_news:
+                self._last_status, status = status, self._with_measurements(status)
                 await self._deps.supervisor.report_status(self._lease.agent_epoch, next(self._serials), status)
 
     async def _activity_changes_soon(self) -> bool:

@@ -61,6 +61,7 @@ class DirectSender:
                 on_waste,
                 has_answered_before=False,
                 one_of_many=True,
+                prompt=prompt,
             )
         )
 

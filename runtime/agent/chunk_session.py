@@ -113,7 +113,7 @@ class ChunkSession(BaseSession):
         """Tell the supervisor how the chunk ended, and return whether to unload."""
         await log.flush()
         await self._caller.settled()
-        state, status = log.state, dataclasses.replace(self._status(), activity="idle")
+        state, status = log.state, self._with_measurements(dataclasses.replace(self._status(), activity="idle"))
         report = IdleReport(
             consumed=state.consumed,
             assignment=state.assignment,

@@ -28,6 +28,7 @@ from shoal.runtime.agent.mcp_service import McpService
 from shoal.runtime.agent.merging import Merger
 from shoal.runtime.agent.model_caller import ModelCaller
 from shoal.runtime.agent.partial_replies import PartialReplies
+from shoal.runtime.agent.recorder import Recorder
 from shoal.runtime.agent.state import AUTONOMY_NOTE, AgentLog
 from shoal.runtime.agent.step_runner import StepRunner
 from shoal.runtime.agent.turn import Turn
@@ -87,6 +88,7 @@ class StartupParts:
     workspace: AgentWorkspace
     mailbox: Mailbox
     caller: ModelCaller
+    recorder: Recorder
     partial_replies: PartialReplies
     tasks: Tasks
     changed: Signal
@@ -119,6 +121,7 @@ def build_turn(parts: StartupParts, log: AgentLog, checkpoints: Checkpoints) -> 
         tasks,
         clock,
         permissions,
+        parts.recorder,
     )
     agent_harness = AgentHarness(
         lease, log, blobs, store, deps.harness, step_runner, mailbox, tasks, changed, is_sandboxed

@@ -14,6 +14,7 @@ from shoal.runtime.agent.agent_workspace import AgentWorkspace
 from shoal.runtime.agent.checkpoints import Checkpoints
 from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.agent.partial_replies import PartialOutput
+from shoal.runtime.agent.recorder import Recorder
 from shoal.runtime.agent.shell_jobs import ShellJobs
 from shoal.runtime.agent.snapshots import Snapshotter
 from shoal.runtime.agent.state import AgentLog
@@ -53,6 +54,7 @@ class KernelManager:
         tasks: Tasks,
         clock: Clock,
         permissions: Callable[[], Permissions],
+        recorder: Recorder,
     ) -> None:
         self.handler: Handler
         self.on_cell_end: Callable[[bool], None]
@@ -70,11 +72,13 @@ class KernelManager:
         self._tasks = tasks
         self._clock = clock
         self._permissions = permissions
+        self._recorder = recorder
         self._kernel: Kernel | None = None
         self._snapshots: Snapshotter | None = None
         self._background: list[asyncio.Task[None]] = []
         self._cell: asyncio.Task[CellResult] | None = None
         self._cell_offset = 0
+        self._cell_began = 0.0
         self._preface = ""
         self.images: list[Image] = []
         """The images that the running cell has displayed."""
@@ -135,7 +139,7 @@ class KernelManager:
         self.doing = one_line(code.lstrip().partition("\n")[0], 100)
         await self._log.flush()
         self._mailbox.start_cell()
-        self._cell = self._tasks.spawn(kernel.execute(code))
+        self._cell_began, self._cell = self._clock(), self._tasks.spawn(kernel.execute(code))
         timeout = self._lease.config.cell_timeout
         if await self._ends_within(self._cell, timeout):
             await self._end_cell(None)
@@ -150,7 +154,9 @@ class KernelManager:
             )
         else:
             hint = "Use rlm.shell for long commands, or do less in one cell"
-            await self._end_cell(f"The cell was interrupted at its deadline of {format_duration(timeout)}. {hint}.")
+            await self._end_cell(
+                f"The cell was interrupted at its deadline of {format_duration(timeout)}. {hint}.", "timeout"
+            )
 
     @property
     def has_revoked_access(self) -> bool:
@@ -186,8 +192,11 @@ class KernelManager:
             seconds -= max(loop.time() - began, 1e-6)
         return cell.done()
 
-    async def _end_cell(self, interruption: str | None) -> None:
-        """Interrupt the cell if it is still running, then log its output. `interruption` tells the model why."""
+    async def _end_cell(self, interruption: str | None, error_type: str = "interrupted") -> None:
+        """Interrupt the cell if it is still running, then log its output.
+
+        `interruption` tells the model why, and `error_type` tells a trace.
+        """
         assert self._cell is not None and self._kernel is not None
         cell, killed = self._cell, False
         if not cell.done():
@@ -196,6 +205,10 @@ class KernelManager:
             if killed := not cell.done():
                 await self._kernel.close()
         result = await asyncio.shield(cell)
+        if not self._log.state.user_cell:
+            failure = "kernel_died" if result.death else "exception" if result.has_raised else None
+            call = self._log.state.unanswered[0]
+            self._recorder.record_cell(call, self._cell_began, result.output, error_type if interruption else failure)
         await self._workspace.save()  # save before logging the output, so that no acknowledged edit can be lost
         files = await self._checkpoints.after_cell(await self._workspace.changed_files())
         notices = [interruption] if interruption else []

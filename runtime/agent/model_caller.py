@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 
 from shoal.runtime.agent.block_lease import BlockLease, BlockPermit
 from shoal.runtime.agent.charging import billed_usage, charge
+from shoal.runtime.agent.genai_spans import Prompt
+from shoal.runtime.agent.recorder import Recorder
 from shoal.runtime.base.tasks import Tasks
 from shoal.runtime.base.waits import Wait, Waits
 from shoal.runtime.errors import ModelError
@@ -66,6 +68,8 @@ class ModelCall:
     on_chunk: Callable[[PartialReplyGetter], None] | None = None
     one_of_many: bool = False
     """Whether the caller makes many calls like this one, so that their permits should be leased in blocks."""
+    prompt: Prompt = ""
+    """What the request says, for a trace that is asked to hold it."""
 
 
 class ModelCaller:
@@ -75,7 +79,13 @@ class ModelCaller:
     """
 
     def __init__(
-        self, agent_epoch: AgentEpoch, model: Model, supervisor: SupervisorApi, tasks: Tasks, waits: Waits
+        self,
+        agent_epoch: AgentEpoch,
+        model: Model,
+        supervisor: SupervisorApi,
+        tasks: Tasks,
+        waits: Waits,
+        recorder: Recorder,
     ) -> None:
         self.recalls = 0
         self._agent_epoch = agent_epoch
@@ -83,6 +93,7 @@ class ModelCaller:
         self._supervisor = supervisor
         self._tasks = tasks
         self._waits = waits
+        self._recorder = recorder
         self._serials = itertools.count(1)
         self._spare_permits: dict[str, list[_HeldPermit]] = {}
         self._leases: dict[tuple[str, str, int, bool], BlockLease] = {}
@@ -129,7 +140,8 @@ class ModelCaller:
         wait.text = f"waiting for {call.permit_request.model} to answer"
         outcome = CallOutcome(spend=None)  # this is reported if the call is cancelled
         try:
-            reply = await self._model.attempt(call.request_with_cap(held.permit.max_output), on_chunk)
+            request = call.request_with_cap(held.permit.max_output)
+            reply = await self._recorder.attempt(self._model, request, on_chunk, call.prompt)
             outcome = CallOutcome(
                 reply.usage, charge(call.permit_request, reply.usage, reply.unreported), rate=reply.rate
             )

@@ -27,6 +27,9 @@ LEAST_REASONING_OUTPUT = 4096
 CAP_GROWTH = 16
 """A reply that a budget's cap cut off is requested again with a cap this many times as high. A round may take a day."""
 
+BatchCall = tuple[ModelRequest, str, Reply | CallFailed]
+"""A request in a provider batch, its prompt and its result."""
+
 _ERRORS: dict[str, type[ModelError]] = {"too_long": ContextOverflow, "refused": Refused, "invalid": ModelError}
 
 
@@ -94,14 +97,18 @@ class ProviderBatchSender:
             for request in self._first(batch.size)
         }
 
-    async def log_results(self, api: BatchApi, batch: ProviderBatch, items: dict[str, BatchItem]) -> None:
-        """Log the results, by custom id, in one write. So after a crash the log has either all of them or none."""
-        spend, replies, failures = Spend(), {}, []
+    async def log_results(self, api: BatchApi, batch: ProviderBatch, items: dict[str, BatchItem]) -> list[BatchCall]:
+        """Log the results, by custom id, in one write. So after a crash the log has either all of them or none.
+
+        Returns the calls that the provider made.
+        """
+        spend, replies, failures, calls = Spend(), {}, [], []
         for number, request in self.requests_of(batch).items():
             pending, item = self._pending[number], items.get(custom_id(batch.label, number))
             result = api.reply_to(request, item) if item else None
             if result:
                 spend += charge(pending.call, result.usage, result.unreported)
+                calls.append((request, pending.prompt, result))
             if isinstance(result, Reply) and not (result.truncated and batch.max_output < self._model.max_output):
                 replies[number] = result
             elif result or not batch.is_cancelled:
@@ -112,6 +119,7 @@ class ProviderBatchSender:
         text = f"{batch.id or 'it was never received'}: {len(answers):,} of {pluralize(batch.size, 'request')} answered"
         ended = events.ProviderBatchEnded(label=batch.label, text=text, spend=spend, failures=tuple(failures))
         self._log.append(*answers, *wasted, ended)
+        return calls
 
     async def _answer(self, pending: _Pending, reply: Reply) -> events.Answered:
         if self._output and pending.details.output_schema is not None:

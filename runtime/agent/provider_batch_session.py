@@ -99,7 +99,10 @@ class ProviderBatchSession(ChunkSession):
             await super()._run_rows(log)  # this finds the requests that were sent
             if self._directives.moving:
                 return False
-            await self._requests.log_results(self._api, batch, items)
+            calls = await self._requests.log_results(self._api, batch, items)
+            await log.flush()  # until then, a crash would have these calls collected and counted again
+            for request, prompt, result in calls:
+                self._recorder.record_call(request, prompt, batch.since, result)
         await log.flush()
         await self._supervisor.settle_provider_batch(
             self._epoch, batch.label, log.state.provider_batches[-1].spend, None

@@ -80,6 +80,7 @@ class Session(BaseSession):
             self._workspace,
             self._mailbox,
             self._caller,
+            self._recorder,
             self.partial_replies,
             self._tasks,
             self._changed,
@@ -196,7 +197,7 @@ class Session(BaseSession):
         self._set_activity("idle")
         report = report.model_copy(update={"text": text, "log_segments": log.segments})
         return await self._deps.supervisor.report_idle(
-            self._lease.agent_epoch, next(self._serials), self._status(), report
+            self._lease.agent_epoch, next(self._serials), self._with_measurements(self._status()), report
         )
 
     def _set_activity(self, activity: Activity) -> None:

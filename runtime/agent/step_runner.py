@@ -12,6 +12,7 @@ from typing import Literal
 
 from shoal.runtime.agent import events, runtime_messages, summary_chunks
 from shoal.runtime.agent.context import MOST_IMAGE_TOKENS, PreparedRequest, RequestBuilder
+from shoal.runtime.agent.genai_spans import Prompt
 from shoal.runtime.agent.model_caller import ModelCall, ModelCaller, Unavailable
 from shoal.runtime.agent.partial_replies import PartialReplies
 from shoal.runtime.agent.state import AgentLog
@@ -129,7 +130,12 @@ class StepRunner:
                     break
             try:
                 reply = await self._call(
-                    logged, spec, prepared.request, self._step_permit_request(spec, prepared), has_fallback
+                    logged,
+                    spec,
+                    prepared.entries,
+                    prepared.request,
+                    self._step_permit_request(spec, prepared),
+                    has_fallback,
                 )
             except ContextOverflow:
                 overflows, self._estimate_for(spec).overflowed_at = overflows + 1, 0.9 * prepared.text_bytes
@@ -167,6 +173,7 @@ class StepRunner:
         self,
         event: events.Requested,
         spec: ModelSpec,
+        prompt: Prompt,
         build: Callable[[int | None], ModelRequest],
         permit_request: PermitRequest,
         has_fallback: bool,
@@ -186,7 +193,16 @@ class StepRunner:
         on_chunk = functools.partial(self.partial_replies.update, self._log.length) if event.purpose == "step" else None
         on_waste = functools.partial(self._record_waste, spec)
         return await self._caller.call(
-            ModelCall(permit_request, log_and_build, on_waste, has_answered_before, has_fallback, on_chunk, one_of_many)
+            ModelCall(
+                permit_request,
+                log_and_build,
+                on_waste,
+                has_answered_before,
+                has_fallback,
+                on_chunk,
+                one_of_many,
+                prompt,
+            )
         )
 
     def _record_waste(self, spec: ModelSpec, why: str, usage: Usage) -> None:
@@ -246,6 +262,7 @@ class StepRunner:
         return await self._call(
             event,
             spec,
+            prompt,
             lambda cap: plain_request(spec, prompt, cap, details),
             permit_request,
             has_fallback,

@@ -29,7 +29,7 @@ class AgentKernel(Kernel):
     implementation = "shoal"
     cell_ended: int
     """A descriptor that tells the process monitor that a cell has ended, so that it sends the output to the agent."""
-    _cell: asyncio.Task[None] | None = None
+    _cell: asyncio.Task[bool] | None = None
 
     def report_waits(self) -> None:
         """Tell the agent which calls the running cell is waiting for, since only those pause its deadline."""
@@ -47,8 +47,9 @@ class AgentKernel(Kernel):
         """Run a cell, and send no reply. The process monitor reports the end of the cell, along with its output."""
         code, own_pid = parent["content"]["code"], os.getpid()
         cell = self._cell = asyncio.ensure_future(_run(AgentShell.instance(), code))
+        succeeded = False
         with contextlib.suppress(asyncio.CancelledError), _interruptible(cell):
-            await cell
+            succeeded = await cell
         if os.getpid() != own_pid:  # the cell forked, and this is the child process
             os._exit(0)
         if sys.__stdout__ is None or sys.__stdout__.closed:
@@ -57,7 +58,7 @@ class AgentKernel(Kernel):
         awaiting.report_unawaited()
         with contextlib.suppress(OSError):
             print(end="", flush=True)
-        os.write(self.cell_ended, b"\0")
+        os.write(self.cell_ended, b"\0" if succeeded else b"\1")
 
     def pre_handler_hook(self) -> None:
         pass  # leave SIGINT alone, so that a late interrupt outside a cell is ignored
@@ -66,15 +67,20 @@ class AgentKernel(Kernel):
         pass
 
 
-async def _run(shell: AgentShell, code: str) -> None:
+async def _run(shell: AgentShell, code: str) -> bool:
+    """Run a cell, and return whether it ended without an exception."""
     cell_waits.CELL.set(asyncio.current_task())
     with contextlib.suppress(KeyboardInterrupt):
         try:
             python, failure = shell.transform_cell(code), None
         except Exception:
             python, failure = code, sys.exc_info()
-        await shell.run_cell_async(code, store_history=True, transformed_cell=python, preprocessing_exc_tuple=failure)
+        result = await shell.run_cell_async(
+            code, store_history=True, transformed_cell=python, preprocessing_exc_tuple=failure
+        )
         shell.events.trigger("post_execute")
+        return bool(result.success)
+    return False
 
 
 @contextlib.contextmanager

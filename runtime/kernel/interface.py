@@ -83,6 +83,8 @@ class CellResult:
     output: str
     death: str | None = None
     """The cause, if the kernel died during the cell."""
+    has_raised: bool = False
+    """Whether the cell ended with an exception."""
 
 
 @dataclass(frozen=True)

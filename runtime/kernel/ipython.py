@@ -50,6 +50,7 @@ class IPythonKernel:
         self._tasks: list[asyncio.Task[None]] = []
         self._changed = Signal()
         self._output: str | None = None
+        self._has_raised = False
         self._tail = ""
         self._tails_received = 0
         self._answers: dict[str, Any] = {}
@@ -156,6 +157,7 @@ class IPythonKernel:
                 self._tail, self._tails_received = frame["tail"], self._tails_received + 1
             else:
                 self._output = (self._output or "") + frame["output"]
+                self._has_raised = frame.get("has_raised", False)
             if "status" in frame:
                 self.death = frame["cause"] or _describe_exit(frame["status"])
                 break
@@ -176,7 +178,7 @@ class IPythonKernel:
             elif self._pending_calls:
                 self._awaiting_report = True
                 self._request("report_waits")
-        return CellResult(self._output or "", self.death)
+        return CellResult(self._output or "", self.death, self._has_raised)
 
     async def output_tail(self) -> str:
         assert self._monitor is not None

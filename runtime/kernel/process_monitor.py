@@ -99,7 +99,8 @@ class ProcessMonitor:
     def _read_from_kernel(self) -> bool:
         """Read one byte from the kernel, and return False if it has closed the socket.
 
-        The first byte from a sandboxed kernel identifies its pid. Any other byte means that a cell has ended.
+        The first byte from a sandboxed kernel identifies its pid. Any other byte means that a cell has ended,
+        and is zero unless the cell raised an exception.
         """
         data, ancillary, _, _ = self._from_kernel.recvmsg(
             1, 0 if self._kernel_pid else socket.CMSG_SPACE(_CREDENTIALS.size)
@@ -109,7 +110,7 @@ class ProcessMonitor:
             self._send(pid=self._kernel_pid)
         elif data and not self._cause:
             self._in_cell = False
-            self._send(output=self._take_output())
+            self._send(output=self._take_output(), has_raised=data != b"\0")
         return bool(data)
 
     def _report_killed(self, killed: dict[int, tuple[str, str]]) -> None:

@@ -21,6 +21,7 @@ from shoal.runtime.protocol.constants import Activity, Outcome, Verdict, Workspa
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.harness_entries import HarnessIndex
 from shoal.runtime.protocol.harness_settings import HarnessSettings
+from shoal.runtime.protocol.telemetry import Measurements, Tracing
 
 EPOCHS_PER_GENERATION = 2**32
 USER = "user"
@@ -122,6 +123,7 @@ class SupervisorConfig:
     first: bool = True
     """Whether this is the daemon's first supervisor. Only that one may take over the store from another daemon."""
     credentials: dict[str, Credentials] = field(default_factory=dict)
+    tracing: Tracing = "off"
 
 
 class Schema(Frozen):
@@ -407,6 +409,7 @@ class Lease:
     is_map_item: bool = False
     is_first: bool = False
     """Whether this is certain to be the agent's first lease, so that its log has never had an owner."""
+    tracing: Tracing = "off"
 
 
 @dataclass(frozen=True)
@@ -454,6 +457,7 @@ class AgentStatus:
     """In the last status before an agent unloads, the variables that could not be saved."""
     rows: RowCounts | None = None
     """For a chunk of a map of asks, its progress."""
+    measurements: Measurements | None = None
 
 
 class IdleReport(Frozen):
