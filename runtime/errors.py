@@ -27,6 +27,14 @@ class UnknownAgent(UsageError):
     """No agent has this path or id."""
 
 
+class TokenRefused(UsageError):
+    """The gateway does not know the token, or it has been revoked."""
+
+
+class Forbidden(UsageError):
+    """The caller's token does not allow the request."""
+
+
 class StaleEdit(UsageError):
     """The harness entry has changed since its editor read it."""
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hmac
 import logging
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp.typedefs import Handler
 
 from shoal.cluster.gateway import (
     autonomy_routes,
@@ -20,13 +19,15 @@ from shoal.cluster.gateway import (
     stream_routes,
     view_routes,
 )
+from shoal.cluster.gateway.access import access_control
 from shoal.cluster.gateway.gateway import Gateway
 from shoal.cluster.gateway.router import GATEWAY
-from shoal.runtime.errors import ShoalError, UnknownAgent, UsageError, to_wire
+from shoal.runtime.errors import Forbidden, ShoalError, TokenRefused, UnknownAgent, UsageError, to_wire
 
 logger = logging.getLogger(__name__)
 
 MAX_UPLOAD_BYTES = 2**31
+STATUSES = {TokenRefused: 401, Forbidden: 403, UnknownAgent: 404, UsageError: 400}
 ROUTERS = (
     daemon_routes.router,
     store_routes.router,
@@ -41,26 +42,15 @@ ROUTERS = (
 )
 
 
-def application(gateway: Gateway, token: str | None) -> web.Application:
-    """Pass a token for a listener that other users of the machine can connect to."""
-    middlewares = [_require_token(token), _errors_as_json] if token else [_errors_as_json]
+def application(gateway: Gateway, cluster_token: str | None) -> web.Application:
+    """Pass the cluster's token for the TCP listener, and None for the Unix socket."""
+    access = {handler: level for router in ROUTERS for handler, level in router.access.items()}
+    middlewares = [_errors_as_json, access_control(access, cluster_token)]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_UPLOAD_BYTES)
     app[GATEWAY] = gateway
     for router in ROUTERS:
         app.add_routes(router.routes)
     return app
-
-
-def _require_token(token: str) -> Middleware:
-    @web.middleware
-    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        given = request.headers.get("authorization", "").encode(errors="replace")
-        if hmac.compare_digest(given, f"Bearer {token}".encode()):
-            return await handler(request)
-        error = UsageError("the gateway refused the token; set SHOAL_TOKEN to the content of the head's cluster-token")
-        return web.json_response({"error": to_wire(error)}, status=401)
-
-    return check
 
 
 @web.middleware
@@ -72,5 +62,5 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     except Exception as error:
         if not isinstance(error, ShoalError):
             logger.error("%s failed", request.path, exc_info=error)
-        status = 404 if isinstance(error, UnknownAgent) else 400 if isinstance(error, UsageError) else 500
+        status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
         return web.json_response({"error": to_wire(error)}, status=status)

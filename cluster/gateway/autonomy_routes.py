@@ -26,7 +26,7 @@ async def autonomy(gateway: Gateway, _: None, query: QueryString) -> responses.A
 
 @router.route(routes.CHANGE_GOAL)
 async def change_goal(gateway: Gateway, body: requests.ChangeGoalRequest, query: QueryString) -> responses.Assigned:
-    agent = await gateway.prepare_to_wake(await gateway.find(query.agent), body.caller)
+    agent = await gateway.prepare_to_wake(await gateway.find(query.agent), query.identity, body.caller)
     assignment = await gateway.with_timeout(gateway.supervisor.autonomy.change_goal(agent["id"], body.action))
     return {**agent, "assignment": assignment}
 
@@ -39,7 +39,7 @@ async def list_questions(gateway: Gateway, _: None, query: QueryString) -> list[
 
 @router.route(routes.ANSWER)
 async def answer(gateway: Gateway, body: requests.AnswerRequest, query: QueryString) -> responses.LogPosition:
-    agent = await gateway.prepare_to_wake(await gateway.find(query.agent), body.caller)
+    agent = await gateway.prepare_to_wake(await gateway.find(query.agent), query.identity, body.caller)
     text = await gateway.save_text(agent["id"], body.text)
     request = body.request or f"{body.question} {body.verdict} {text and (text.blob or text.inline)}"
     await gateway.with_timeout(
@@ -58,7 +58,7 @@ async def list_timers(gateway: Gateway, _: None, query: QueryString) -> list[Tim
 async def start_timer(gateway: Gateway, body: requests.StartTimerRequest, query: QueryString) -> responses.TimerStarted:
     if [body.every, body.cron, body.at].count(None) != 2:
         raise UsageError("give exactly one of every, cron and at")
-    agent = await gateway.prepare_to_wake(await gateway.find(query.agent), body.caller)
+    agent = await gateway.prepare_to_wake(await gateway.find(query.agent), query.identity, body.caller)
     timer = Timer(
         id=agent["id"] if body.kind == "heartbeat" else body.id,  # a user has one heartbeat for each agent
         agent=agent["id"],

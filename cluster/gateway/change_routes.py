@@ -76,7 +76,7 @@ async def worktree_versions(gateway: Gateway, _: None, query: QueryString) -> re
 async def run_gate(gateway: Gateway, body: requests.CommandRequest, query: QueryString) -> responses.LogPosition:
     agent = await gateway.find(query.agent)
     _worktree_base(agent)
-    return await post_command(gateway, agent, body, "gate")
+    return await post_command(gateway, agent, query.identity, body, "gate")
 
 
 def _worktree_base(agent: AgentDetails) -> str:
@@ -94,7 +94,7 @@ async def undo(gateway: Gateway, body: requests.UndoRequest, query: QueryString)
     if body.redo and body.step is not None:
         raise UsageError("give redo or step, not both")
     target = UndoTarget(redo=body.redo, step=body.step)
-    return await post_command(gateway, agent, body, "undo", target.model_dump_json())
+    return await post_command(gateway, agent, query.identity, body, "undo", target.model_dump_json())
 
 
 def _check_has_checkpoints(agent: AgentDetails) -> None:

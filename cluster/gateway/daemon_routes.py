@@ -12,6 +12,7 @@ from shoal.runtime.errors import ShoalError, Unreachable, UsageError
 from shoal.runtime.kernel import sandbox
 from shoal.runtime.protocol import requests, responses, routes
 from shoal.runtime.protocol.constants import PROTOCOL_VERSION, RESTART_ADVICE
+from shoal.runtime.protocol.identity import ANONYMOUS
 
 DRAIN_SECONDS = 180.0
 FIRST_RELEASE = "0.1.0"
@@ -22,18 +23,20 @@ router = Router()
 
 
 @router.route(routes.HELLO)
-async def hello(gateway: Gateway, body: requests.HelloRequest, _: QueryString) -> responses.HelloResponse:
-    """Every command begins here. Its credentials go to the swarms that lack any."""
+async def hello(gateway: Gateway, body: requests.HelloRequest, query: QueryString) -> responses.HelloResponse:
+    """Every command begins here. Its credentials go to those of its user's swarms that lack any."""
     gateway.used_at = asyncio.get_running_loop().time()
     _check_compatible(gateway, body)
-    users, resumed = gateway.supervisor.users, []
+    users, identity, resumed = gateway.supervisor.users, query.identity, []
+    if identity.name == ANONYMOUS:  # it may not be the person who started the swarms of that name
+        return {"resumed": [], "lacking": []}
     if body.caller:
-        credentials = gateway.credentials(body.caller)
-        for swarm, name in (await users.offer_credentials(credentials)).items():
+        credentials = gateway.credentials(identity, body.caller)
+        for swarm, name in (await users.offer_credentials(identity, credentials)).items():
             gateway.supervisor.remember(swarm, credentials)
             if name:
                 resumed.append(name)
-    return {"resumed": resumed, "lacking": await users.missing_keys()}
+    return {"resumed": resumed, "lacking": await users.missing_keys(identity)}
 
 
 def _check_compatible(gateway: Gateway, body: requests.HelloRequest) -> None:

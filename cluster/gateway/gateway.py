@@ -16,6 +16,7 @@ from shoal.runtime.config import environment
 from shoal.runtime.config.daemon_config import DaemonConfig
 from shoal.runtime.errors import Damaged, ShoalError, StoreUnavailable, Unreachable
 from shoal.runtime.protocol.credentials import Credentials
+from shoal.runtime.protocol.identity import Identity
 from shoal.runtime.protocol.requests import Caller
 from shoal.runtime.protocol.responses import LogPosition
 from shoal.runtime.report.conversations import ConversationIndex
@@ -109,27 +110,37 @@ class Gateway:
         """Find an agent by its path or id."""
         return await self.with_timeout(self.supervisor.views.details(reference))
 
-    async def prepare_to_wake(self, agent: AgentDetails, caller: Caller) -> LogPosition:
-        """Give the agent's swarm the caller's keys, and note how long the agent's log is before the change."""
+    async def check_access(self, identity: Identity, reference: str) -> None:
+        """Raise UnknownAgent if the agent is in a swarm that this caller may not see."""
+        if not identity.is_admin:
+            await self.with_timeout(self.supervisor.users.check_owner(reference, identity.name))
+
+    async def prepare_to_wake(self, agent: AgentDetails, identity: Identity, caller: Caller) -> LogPosition:
+        """Give the agent's swarm its owner's keys, and note how long the agent's log is before the change."""
         offset = None
         with contextlib.suppress(Damaged):  # the agent's result will report it
             offset = await OwnEvents(self.store, agent.id, agent.log_segments).length()
         swarm = layout.swarm_of(agent.id)
-        self.supervisor.remember(swarm, self.renewed_credentials(swarm, caller))
+        if identity.owns(agent.owner):
+            if agent.owner is None:
+                await self.with_timeout(self.supervisor.users.change_owner(swarm, identity.name))
+            self.supervisor.remember(swarm, self.renewed_credentials(swarm, identity, caller))
         await self.grant_credentials(swarm)
         return LogPosition(id=agent.id, path=agent.path, offset=offset)
 
     # Credentials
 
-    def credentials(self, caller: Caller) -> Credentials:
+    def credentials(self, identity: Identity, caller: Caller) -> Credentials:
+        """A person's logins are left out, as they would use this machine's files and cloud identity."""
+        logins = caller.logins if identity.is_admin else {}
         variables = environment.without_secrets(caller.environment, self.config.store, caller.keys.values())
-        keys = {url: key for url, key in caller.keys.items() if key} | dict.fromkeys(caller.logins, "")
-        return Credentials(keys, variables, caller.logins, caller.environment)
+        keys = {url: key for url, key in caller.keys.items() if key} | dict.fromkeys(logins, "")
+        return Credentials(keys, variables, logins, caller.environment, identity.name)
 
-    def renewed_credentials(self, swarm: str, caller: Caller) -> Credentials:
+    def renewed_credentials(self, swarm: str, identity: Identity, caller: Caller) -> Credentials:
         """A swarm keeps the environment that it began with, but takes newer keys, which may replace a wrong one."""
-        held = self.supervisor.config.credentials.get(swarm)
-        return held.updated(self.credentials(caller)) if held else self.credentials(caller)
+        held, offered = self.supervisor.config.credentials.get(swarm), self.credentials(identity, caller)
+        return held.updated(offered) if held and held.user == offered.user else offered
 
     async def grant_credentials(self, swarm: str) -> None:
         """Call this just before loading a swarm, since the supervisor keeps no credentials for an unloaded one."""

@@ -9,23 +9,26 @@ import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-from aiohttp import web
+from aiohttp import typedefs, web
 from pydantic import TypeAdapter, ValidationError
 
 from shoal.cluster.gateway.gateway import Gateway
 from shoal.runtime.base.tasks import cancel, wait_for_first
 from shoal.runtime.errors import ShoalError, UsageError, describe_invalid, to_wire
+from shoal.runtime.protocol.identity import Access, Identity
 from shoal.runtime.protocol.routes import RequestT, ResponseT, Route, StreamRoute
 
 ItemT = TypeVar("ItemT", bound=Mapping[str, object])
 
 GATEWAY = web.AppKey("gateway", Gateway)
+IDENTITY = web.RequestKey("identity", Identity)
 
 
 class QueryString:
-    """A request's query parameters. `routes.Query` lists their names."""
+    """A request's query parameters, whose names `routes.Query` lists, and who sent it."""
 
-    def __init__(self, parameters: Mapping[str, str]) -> None:
+    def __init__(self, parameters: Mapping[str, str], identity: Identity) -> None:
+        self.identity = identity
         self._parameters = parameters
 
     def text(self, name: str) -> str:
@@ -55,15 +58,17 @@ class Router:
 
     def __init__(self) -> None:
         self.routes: list[web.RouteDef] = []
+        self.access: dict[typedefs.Handler, Access] = {}
 
     def route(self, route: Route[RequestT, ResponseT]) -> Callable[[Handler[RequestT, ResponseT]], None]:
         def add(handler: Handler[RequestT, ResponseT]) -> None:
             async def serve(request: web.Request) -> web.Response:
                 body = await _read_body(request, route.body_type)
-                response = await handler(request.app[GATEWAY], body, QueryString(request.query))
+                response = await handler(request.app[GATEWAY], body, QueryString(request.query, request[IDENTITY]))
                 return web.Response(body=response) if isinstance(response, bytes) else web.json_response(response)
 
             self.routes.append(web.route(route.method, f"/v1/{route.path}", serve))
+            self.access[serve] = route.access
 
         return add
 
@@ -71,9 +76,11 @@ class Router:
         def add(handler: StreamHandler[ItemT]) -> None:
             async def serve(request: web.Request) -> web.StreamResponse:
                 gateway = request.app[GATEWAY]
-                return await _send_events(request, await handler(gateway, QueryString(request.query)), gateway.closing)
+                items = await handler(gateway, QueryString(request.query, request[IDENTITY]))
+                return await _send_events(request, items, gateway.closing)
 
             self.routes.append(web.get(f"/v1/{route.path}", serve))
+            self.access[serve] = route.access
 
         return add
 

@@ -24,7 +24,7 @@ router = Router()
 
 
 @router.route(routes.CREATE_SWARM)
-async def create_swarm(gateway: Gateway, body: requests.CreateSwarmRequest, _: QueryString) -> responses.Assigned:
+async def create_swarm(gateway: Gateway, body: requests.CreateSwarmRequest, query: QueryString) -> responses.Assigned:
     workspace = await values.checked_workspace(gateway.store, body.workspace)
     context = await values.checked_value(gateway.store, body.id, body.context, "context") if body.context else None
     if body.conduct.permissions:
@@ -51,7 +51,7 @@ async def create_swarm(gateway: Gateway, body: requests.CreateSwarmRequest, _: Q
         profile=profile,
         attachments=instruction.attachments,
     )
-    return await _create(gateway, body, config, task, gateway.credentials(body.caller), instruction)
+    return await _create(gateway, body, config, task, gateway.credentials(query.identity, body.caller), instruction)
 
 
 async def _config_for(gateway: Gateway, body: requests.CreateSwarmRequest) -> SwarmConfig:
@@ -77,7 +77,7 @@ async def fork(gateway: Gateway, body: requests.ForkRequest, query: QueryString)
         profile = profile.model_copy(update={"workspace": profile.workspace.model_copy(update=own)})
     task = Task(prompt=await gateway.save_text(body.id, body.prompt), profile=profile, branch=branch)
     instruction = Instruction(conduct=source.autonomy.model_dump())  # otherwise a fork would escape a gate or a plan
-    credentials = gateway.renewed_credentials(layout.swarm_of(source.id), body.caller)
+    credentials = gateway.renewed_credentials(layout.swarm_of(source.id), query.identity, body.caller)
     return await _create(gateway, body, source.config, task, credentials, instruction)
 
 
@@ -89,9 +89,9 @@ async def _create(
     credentials: Credentials,
     instruction: Instruction,
 ) -> responses.Assigned:
-    gateway.supervisor.remember(body.id, credentials)
     creating = gateway.supervisor.users.create_swarm(body.id, body.name, config, task, credentials, instruction)
-    path = await gateway.with_timeout(creating)
+    path = await gateway.with_timeout(creating)  # this refuses the id of another user's swarm
+    gateway.supervisor.remember(body.id, credentials)
     return {"id": body.id, "path": path, "assignment": 1 if task.prompt else 0, "offset": 0}
 
 

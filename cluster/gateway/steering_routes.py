@@ -13,6 +13,7 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.models.catalogue import with_effort
 from shoal.runtime.models.types import ModelSpec
 from shoal.runtime.protocol import requests, responses, routes
+from shoal.runtime.protocol.identity import Identity
 from shoal.runtime.protocol.messages import Command
 from shoal.runtime.storage import layout
 from shoal.runtime.supervisor.views import AgentDetails
@@ -35,7 +36,7 @@ async def send(gateway: Gateway, body: requests.SendRequest, query: QueryString)
         model = await instructions.choose_model(agent.model, body.settings.model, None, body.settings, body.caller)
         _check_priced(agent, model)
     instruction = instruction.model_copy(update={"model": model, "follow_up": body.follow_up})
-    position = await gateway.prepare_to_wake(agent, body.caller)
+    position = await gateway.prepare_to_wake(agent, query.identity, body.caller)
     assignment = await gateway.with_timeout(gateway.supervisor.users.instruct(agent.id, body.request, instruction))
     return {**position, "assignment": assignment}
 
@@ -69,7 +70,7 @@ async def resume(gateway: Gateway, body: requests.ResumeRequest, query: QueryStr
     agent = await gateway.find(query.agent)
     if "max_cost" in body.limits:
         swarm_config.check_priced(agent.config.model)
-    position = await gateway.prepare_to_wake(agent, body.caller)
+    position = await gateway.prepare_to_wake(agent, query.identity, body.caller)
     assignment = await gateway.with_timeout(gateway.supervisor.users.resume(agent.id, body.limits))
     return {**position, "assignment": assignment}
 
@@ -78,7 +79,7 @@ async def resume(gateway: Gateway, body: requests.ResumeRequest, query: QueryStr
 async def rewind(gateway: Gateway, body: requests.RewindRequest, query: QueryString) -> responses.LogPosition:
     agent = await gateway.find(query.agent)
     branch = await branching.branch_at(gateway.store, gateway.blobs_of(agent.id), agent.id, body.step)
-    position = await gateway.prepare_to_wake(agent, body.caller)
+    position = await gateway.prepare_to_wake(agent, query.identity, body.caller)
     await gateway.with_timeout(gateway.supervisor.users.rewind(agent.id, body.request, branch))
     return position
 
@@ -101,18 +102,18 @@ async def rename(gateway: Gateway, body: requests.RenameRequest, query: QueryStr
 
 @router.route(routes.RUN_PYTHON)
 async def run_python(gateway: Gateway, body: requests.RunPythonRequest, query: QueryString) -> responses.LogPosition:
-    return await post_command(gateway, await gateway.find(query.agent), body, "python", body.code)
+    return await post_command(gateway, await gateway.find(query.agent), query.identity, body, "python", body.code)
 
 
 @router.route(routes.COMPACT)
 async def compact(gateway: Gateway, body: requests.CommandRequest, query: QueryString) -> responses.LogPosition:
-    return await post_command(gateway, await gateway.find(query.agent), body, "compact")
+    return await post_command(gateway, await gateway.find(query.agent), query.identity, body, "compact")
 
 
 @router.route(routes.REFINE)
 async def refine(gateway: Gateway, body: requests.RefineRequest, query: QueryString) -> responses.LogPosition:
     text = json.dumps({"id": body.request, "focus": body.focus})
-    return await post_command(gateway, await gateway.find(query.agent), body, "refine", text)
+    return await post_command(gateway, await gateway.find(query.agent), query.identity, body, "refine", text)
 
 
 @router.route(routes.CHANGE_MODEL)
@@ -123,18 +124,19 @@ async def change_model(
     model = await instructions.choose_model(agent.model, settings.model, settings.effort, settings, body.caller)
     model = with_effort(model, model.effort or agent.model.effort)
     _check_priced(agent, model)
-    return await post_command(gateway, agent, body, "model", model=model)
+    return await post_command(gateway, agent, query.identity, body, "model", model=model)
 
 
 async def post_command(
     gateway: Gateway,
     agent: AgentDetails,
+    identity: Identity,
     body: requests.CommandRequest,
     name: Command,
     text: str | None = None,
     model: ModelSpec | None = None,
 ) -> responses.LogPosition:
-    position = await gateway.prepare_to_wake(agent, body.caller)
+    position = await gateway.prepare_to_wake(agent, identity, body.caller)
     stored = await gateway.save_text(agent.id, text)
     await gateway.with_timeout(gateway.supervisor.users.command(agent.id, body.request, name, stored, model))
     return position

@@ -7,6 +7,7 @@ what it expects, worded to follow "NAME must be". The description never quotes t
 from __future__ import annotations
 
 import difflib
+import ipaddress
 import os
 import re
 import shlex
@@ -169,10 +170,39 @@ def base_url(value: object) -> str:
     return url
 
 
-def loopback_address(value: object) -> str:
-    if not (match := re.fullmatch(r"(?:http://)?((?:localhost|127\.0\.0\.1):\d{1,5})/?", line(value))):
-        raise ValueError("this end of an SSH tunnel, such as localhost:7433, since keys pass through it")
-    return match[1]
+def gateway_address(value: object) -> str:
+    """Parse an HTTPS URL, or a loopback address for plain HTTP, which becomes `HOST:PORT`."""
+    text = line(value).removesuffix("/")
+    if match := re.fullmatch(r"(?:http://)?((?:localhost|127\.0\.0\.1):\d{1,5})", text):
+        return match[1]
+    if re.fullmatch(r"https://(\w[\w.-]*|\[[\da-fA-F:]+\])(:\d+)?", text, re.ASCII) and is_http_url(text):
+        return text
+    raise ValueError(
+        "https://HOST:PORT, or this end of an SSH tunnel such as localhost:7433, since keys pass through it"
+    )
+
+
+def ip_address(value: object) -> str:
+    try:
+        return str(ipaddress.ip_address("127.0.0.1" if value == "localhost" else line(value)))
+    except ValueError:
+        raise ValueError("an IP address of this machine, or 0.0.0.0 for all of them") from None
+
+
+def port(value: object) -> int:
+    if not re.fullmatch(r"\d{1,5}", text := str(value).strip()) or not 0 < int(text) <= 65_535:
+        raise ValueError("a port number, from 1 to 65535")
+    return int(text)
+
+
+def file_path(value: object) -> str:
+    return os.path.abspath(os.path.expanduser(line(value)))
+
+
+def user_name(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.@+-]{0,63}", name := line(value)):
+        raise ValueError("up to 64 letters, digits and . _ - @ +, beginning with a letter or digit")
+    return name
 
 
 def store_url(value: object) -> str:

@@ -330,10 +330,40 @@ class Settings:
 
     # The daemon
     gateway: str | None = setting(
-        parsers.loopback_address,
-        "The local end of an SSH tunnel to a remote cluster.",
-        "Put the cluster's token in `SHOAL_TOKEN`. See [Clusters](cluster.md#from-a-laptop).",
+        parsers.gateway_address,
+        "The address of a remote daemon: `https://HOST:PORT`, or the local end of an SSH tunnel.",
+        "Put your token in `SHOAL_TOKEN`. [Teams](teams.md) explains this and the next six.",
         needs_trust=True,
+    )
+    gateway_ca: str | None = setting(
+        parsers.file_path,
+        "The PEM file of the authority that signed the remote gateway's certificate.",
+        "If it is unset, the system's authorities are trusted.",
+        needs_trust=True,
+    )
+    user: str | None = setting(
+        parsers.user_name,
+        "The name under which you own swarms.",
+        "If it is unset, it comes from your account. A personal token's name replaces it.",
+        needs_trust=True,
+    )
+    gateway_host: str | None = setting(
+        parsers.ip_address,
+        "The IP address on which this machine's gateway listens.",
+        "If it is unset, it is 127.0.0.1. Any address but loopback needs `gateway_cert` and `gateway_key`.",
+        needs_trust=True,
+    )
+    gateway_port: int | None = setting(
+        parsers.port,
+        "The port on which this machine's gateway listens.",
+        "If it is unset, it is 7433. A daemon in no cluster has a port only if this or `gateway_host` is set.",
+        needs_trust=True,
+    )
+    gateway_cert: str | None = setting(
+        parsers.file_path, "The PEM file of the gateway's certificate, followed by its chain.", needs_trust=True
+    )
+    gateway_key: str | None = setting(
+        parsers.file_path, "The PEM file of that certificate's private key.", needs_trust=True
     )
     store: str | None = setting(
         parsers.store_url,
@@ -466,7 +496,8 @@ def _from_file(file: Path, files: ProjectFiles, trusted: bool) -> Iterator[_Give
             raise UsageError(f"{name} in {file} is not a setting; {advice}")
         if DECLARATIONS[name].needs_trust and not trusted:
             raise UsageError(f"{file} sets {name}, which needs your trust; read it, then run `shoal trust`")
-        if name == "store" and isinstance(value, str) and "://" not in value:  # a path is relative to the file
+        is_path = name == "store" or DECLARATIONS[name].parse is parsers.file_path
+        if is_path and isinstance(value, str) and "://" not in value:  # a path is relative to the file
             value = str(file.parent / os.path.expanduser(value))
         yield f"{name} in {file}", name, value
 

@@ -39,6 +39,9 @@ class Pause(Frozen):
         return f"{self.reason}; to go on, run the same map again{higher}"
 
 
+KEY_CAUSES: tuple[CauseCode, ...] = ("credentials", "key_refused", "quota")
+"""The causes of the pauses that another key may cure."""
+
 _ADVICE: dict[CauseCode, str] = {
     "user": "; go on with `shoal resume`",
     "limit": "; go on with `shoal resume` and a higher limit",

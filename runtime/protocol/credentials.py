@@ -18,6 +18,8 @@ class Credentials:
     logins: dict[str, Login] = field(default_factory=dict, repr=False)
     full_environment: dict[str, str] = field(default_factory=dict, repr=False)
     """The user's environment with its secrets, for model calls and logins."""
+    user: str | None = None
+    """Whose they are. Only a swarm that this user owns accepts them."""
 
     def updated(self, newer: Credentials) -> Credentials:
         """Take newer keys and logins, which may replace wrong ones. Kernels keep their environment."""
@@ -26,4 +28,5 @@ class Credentials:
         keys = {url: key for url, key in newer.keys.items() if url not in untried or url not in self.keys}
         logins = {url: login for url, login in self.logins.items() if url not in keys}
         logins |= {url: login for url, login in newer.logins.items() if url in keys}
-        return Credentials(self.keys | keys, self.environment, logins, self.full_environment | newer.full_environment)
+        full_environment = self.full_environment | newer.full_environment
+        return Credentials(self.keys | keys, self.environment, logins, full_environment, self.user)

@@ -2,6 +2,8 @@
 
 A client calls `client.call(routes.RENAME, RenameRequest(name=name), agent=agent)`, and the gateway serves that with a
 function under `@router.route(routes.RENAME)`. mypy checks both against the line here. docs/routes.md lists them all.
+
+A route is for administrators alone, unless its last argument gives another `Access`.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 from typing_extensions import TypedDict
 
 from shoal.runtime.protocol import requests, responses
+from shoal.runtime.protocol.identity import Access
 from shoal.runtime.protocol.json_types import EditResultJson, EntryChangedJson, QuestionJson, TimerJson, ValueJson
 
 RequestT = TypeVar("RequestT", bound=requests.Body | bytes | None)
@@ -45,6 +48,7 @@ class Route(Generic[RequestT, ResponseT]):
 
     method: Literal["GET", "POST", "PUT", "DELETE"]
     path: str
+    access: Access = "admin"
 
     @property
     def body_type(self) -> Any:
@@ -56,90 +60,91 @@ class StreamRoute(Generic[ResponseT]):
     """A GET request whose response is a stream of server-sent events, each with one item."""
 
     path: str
+    access: Access = "admin"
 
 
 # The daemon
-HELLO = Route[requests.HelloRequest, responses.HelloResponse]("POST", "hello")
-STATUS = Route[None, responses.StatusResponse]("GET", "status")
-TROUBLE = Route[None, responses.TroubleResponse]("GET", "trouble")
+HELLO = Route[requests.HelloRequest, responses.HelloResponse]("POST", "hello", "person")
+STATUS = Route[None, responses.StatusResponse]("GET", "status", "person")
+TROUBLE = Route[None, responses.TroubleResponse]("GET", "trouble", "person")
 SHUTDOWN = Route[None, responses.ShutdownResponse]("POST", "shutdown")
 DRAIN = Route[None, responses.DrainResponse]("POST", "cluster/drain")
 
 # The store
-UPLOAD_VALUE = Route[bytes, ValueJson]("PUT", "values")
-DOWNLOAD_VALUE = Route[None, bytes]("GET", "values")
-UPLOAD_WORKSPACE = Route[bytes, responses.Empty]("PUT", "workspace")
-DOWNLOAD_WORKSPACE = Route[None, bytes]("GET", "workspace")
-WORKSPACE_EXISTS = Route[None, bool]("GET", "workspace/exists")
-REMOVE = Route[None, responses.Freed]("DELETE", "agent")
+UPLOAD_VALUE = Route[bytes, ValueJson]("PUT", "values", "person")
+DOWNLOAD_VALUE = Route[None, bytes]("GET", "values", "person")
+UPLOAD_WORKSPACE = Route[bytes, responses.Empty]("PUT", "workspace", "person")
+DOWNLOAD_WORKSPACE = Route[None, bytes]("GET", "workspace", "person")
+WORKSPACE_EXISTS = Route[None, bool]("GET", "workspace/exists", "person")
+REMOVE = Route[None, responses.Freed]("DELETE", "agent", "owner")
 COLLECT = Route[requests.CollectRequest, responses.Freed]("POST", "gc")
 
 # Starting work
-CREATE_SWARM = Route[requests.CreateSwarmRequest, responses.Assigned]("POST", "swarms")
-FORK = Route[requests.ForkRequest, responses.Assigned]("POST", "agent/fork")
-START_MAP = Route[requests.StartMapRequest, responses.AgentRef]("POST", "agent/map")
+CREATE_SWARM = Route[requests.CreateSwarmRequest, responses.Assigned]("POST", "swarms", "person")
+FORK = Route[requests.ForkRequest, responses.Assigned]("POST", "agent/fork", "owner")
+START_MAP = Route[requests.StartMapRequest, responses.AgentRef]("POST", "agent/map", "owner")
 
 # Steering an agent
-SEND = Route[requests.SendRequest, responses.Assigned]("POST", "agent/messages")
-STOP = Route[None, responses.StopResponse]("POST", "agent/stop")
-STOP_MAP = Route[None, responses.StopMapResponse]("POST", "board/stop-map")
-PAUSE = Route[None, responses.Empty]("POST", "agent/pause")
-RESUME = Route[requests.ResumeRequest, responses.Assigned]("POST", "agent/resume")
-REWIND = Route[requests.RewindRequest, responses.LogPosition]("POST", "agent/rewind")
-INTERRUPT = Route[None, responses.Empty]("POST", "agent/interrupt")
-RUN_PYTHON = Route[requests.RunPythonRequest, responses.LogPosition]("POST", "agent/python")
-COMPACT = Route[requests.CommandRequest, responses.LogPosition]("POST", "agent/compact")
-CHANGE_MODEL = Route[requests.ChangeModelRequest, responses.LogPosition]("POST", "agent/model")
-REFINE = Route[requests.RefineRequest, responses.LogPosition]("POST", "agent/refine")
-RENAME = Route[requests.RenameRequest, responses.AgentRef]("POST", "agent/name")
+SEND = Route[requests.SendRequest, responses.Assigned]("POST", "agent/messages", "owner")
+STOP = Route[None, responses.StopResponse]("POST", "agent/stop", "owner")
+STOP_MAP = Route[None, responses.StopMapResponse]("POST", "board/stop-map", "person")
+PAUSE = Route[None, responses.Empty]("POST", "agent/pause", "owner")
+RESUME = Route[requests.ResumeRequest, responses.Assigned]("POST", "agent/resume", "owner")
+REWIND = Route[requests.RewindRequest, responses.LogPosition]("POST", "agent/rewind", "owner")
+INTERRUPT = Route[None, responses.Empty]("POST", "agent/interrupt", "owner")
+RUN_PYTHON = Route[requests.RunPythonRequest, responses.LogPosition]("POST", "agent/python", "owner")
+COMPACT = Route[requests.CommandRequest, responses.LogPosition]("POST", "agent/compact", "owner")
+CHANGE_MODEL = Route[requests.ChangeModelRequest, responses.LogPosition]("POST", "agent/model", "owner")
+REFINE = Route[requests.RefineRequest, responses.LogPosition]("POST", "agent/refine", "owner")
+RENAME = Route[requests.RenameRequest, responses.AgentRef]("POST", "agent/name", "owner")
 
 # Views
-LIST_AGENTS = Route[None, list[responses.AgentListing]]("GET", "agents")
-CONVERSATIONS = Route[None, responses.ConversationsResponse]("GET", "conversations")
-CONTEXT = Route[None, responses.ContextResponse]("GET", "agent/context")
-USAGE = Route[None, responses.UsageResponse]("GET", "usage")
-TREE = Route[None, responses.TreeResponse]("GET", "agent/tree")
-REPORT = Route[None, responses.ReportData]("GET", "agent/report")
-BOARD = Route[requests.BoardRequest, responses.BoardResponse]("POST", "board")
-TIMELINE = Route[requests.TimelineRequest, responses.TimelineResponse]("POST", "agent/timeline")
+LIST_AGENTS = Route[None, list[responses.AgentListing]]("GET", "agents", "person")
+CONVERSATIONS = Route[None, responses.ConversationsResponse]("GET", "conversations", "person")
+CONTEXT = Route[None, responses.ContextResponse]("GET", "agent/context", "owner")
+USAGE = Route[None, responses.UsageResponse]("GET", "usage", "person")
+TREE = Route[None, responses.TreeResponse]("GET", "agent/tree", "owner")
+REPORT = Route[None, responses.ReportData]("GET", "agent/report", "owner")
+BOARD = Route[requests.BoardRequest, responses.BoardResponse]("POST", "board", "person")
+TIMELINE = Route[requests.TimelineRequest, responses.TimelineResponse]("POST", "agent/timeline", "owner")
 
 # Shell jobs
-LIST_JOBS = Route[None, list[responses.ShellJob]]("GET", "agent/jobs")
-TAIL_JOB = Route[None, responses.ShellJob]("GET", "agent/job")
-KILL_JOB = Route[None, responses.ShellJob]("DELETE", "agent/job")
+LIST_JOBS = Route[None, list[responses.ShellJob]]("GET", "agent/jobs", "owner")
+TAIL_JOB = Route[None, responses.ShellJob]("GET", "agent/job", "owner")
+KILL_JOB = Route[None, responses.ShellJob]("DELETE", "agent/job", "owner")
 
 # Changes to files
-DIFF = Route[None, bytes]("GET", "agent/diff")
-CHANGED_FILES = Route[None, list[str]]("GET", "agent/changed-files")
-WORKTREE = Route[None, responses.WorktreeResponse]("GET", "agent/worktree")
-RUN_GATE = Route[requests.CommandRequest, responses.LogPosition]("POST", "agent/gate")
-UNDO = Route[requests.UndoRequest, responses.LogPosition]("POST", "agent/undo")
+DIFF = Route[None, bytes]("GET", "agent/diff", "owner")
+CHANGED_FILES = Route[None, list[str]]("GET", "agent/changed-files", "owner")
+WORKTREE = Route[None, responses.WorktreeResponse]("GET", "agent/worktree", "owner")
+RUN_GATE = Route[requests.CommandRequest, responses.LogPosition]("POST", "agent/gate", "owner")
+UNDO = Route[requests.UndoRequest, responses.LogPosition]("POST", "agent/undo", "owner")
 
 # Streams
-LOG = StreamRoute[responses.LoggedEvent]("agent/log")
-WATCH = StreamRoute[responses.WatchItem]("agent/watch")
-FOLLOW = StreamRoute[responses.FollowItem]("agent/follow")
-REPLAY = StreamRoute[responses.ReplayItem]("agent/replay")
-MAP_RESULTS = StreamRoute[responses.MapItem]("agent/map")
-MAP_ITEMS = StreamRoute[responses.StoredMapItem]("agent/map/items")
+LOG = StreamRoute[responses.LoggedEvent]("agent/log", "owner")
+WATCH = StreamRoute[responses.WatchItem]("agent/watch", "owner")
+FOLLOW = StreamRoute[responses.FollowItem]("agent/follow", "owner")
+REPLAY = StreamRoute[responses.ReplayItem]("agent/replay", "owner")
+MAP_RESULTS = StreamRoute[responses.MapItem]("agent/map", "owner")
+MAP_ITEMS = StreamRoute[responses.StoredMapItem]("agent/map/items", "owner")
 
 # Goals, questions and timers
-AUTONOMY = Route[None, responses.AutonomyResponse]("GET", "agent/conduct")
-CHANGE_GOAL = Route[requests.ChangeGoalRequest, responses.Assigned]("POST", "agent/goal")
-LIST_QUESTIONS = Route[None, list[QuestionJson]]("GET", "questions")
-ANSWER = Route[requests.AnswerRequest, responses.LogPosition]("POST", "agent/answer")
-LIST_TIMERS = Route[None, list[TimerJson]]("GET", "timers")
-START_TIMER = Route[requests.StartTimerRequest, responses.TimerStarted]("POST", "agent/timers")
-CLEAR_TIMER = Route[None, responses.TimerClearedResponse]("DELETE", "timer")
+AUTONOMY = Route[None, responses.AutonomyResponse]("GET", "agent/conduct", "owner")
+CHANGE_GOAL = Route[requests.ChangeGoalRequest, responses.Assigned]("POST", "agent/goal", "owner")
+LIST_QUESTIONS = Route[None, list[QuestionJson]]("GET", "questions", "person")
+ANSWER = Route[requests.AnswerRequest, responses.LogPosition]("POST", "agent/answer", "owner")
+LIST_TIMERS = Route[None, list[TimerJson]]("GET", "timers", "person")
+START_TIMER = Route[requests.StartTimerRequest, responses.TimerStarted]("POST", "agent/timers", "owner")
+CLEAR_TIMER = Route[None, responses.TimerClearedResponse]("DELETE", "timer", "person")
 
 # The harness
-LIST_ENTRIES = Route[requests.ListEntriesRequest, list[responses.ListedEntry]]("POST", "harness/entries")
-READ_ENTRY = Route[requests.ReadHarnessRequest, responses.ScopedEntry]("POST", "harness/entry")
-HARNESS_HISTORY = Route[requests.ReadHarnessRequest, list[EntryChangedJson]]("POST", "harness/history")
-DELETED_ENTRIES = Route[requests.ReadHarnessRequest, list[str]]("POST", "harness/deleted")
-PROPOSALS = Route[requests.ReadHarnessRequest, list[EntryChangedJson]]("POST", "harness/proposals")
-EDIT_HARNESS = Route[requests.EditHarnessRequest, list[EditResultJson]]("POST", "harness/edits")
-DECIDE = Route[requests.HarnessDecisionRequest, EditResultJson]("POST", "harness/decisions")
-MISSING_BUNDLES = Route[requests.MissingBundlesRequest, list[str]]("POST", "harness/bundles/missing")
-UPLOAD_BUNDLE = Route[bytes, responses.BundleKey]("PUT", "harness/bundles")
-DOWNLOAD_BUNDLE = Route[None, bytes]("GET", "harness/bundles")
+LIST_ENTRIES = Route[requests.ListEntriesRequest, list[responses.ListedEntry]]("POST", "harness/entries", "person")
+READ_ENTRY = Route[requests.ReadHarnessRequest, responses.ScopedEntry]("POST", "harness/entry", "person")
+HARNESS_HISTORY = Route[requests.ReadHarnessRequest, list[EntryChangedJson]]("POST", "harness/history", "person")
+DELETED_ENTRIES = Route[requests.ReadHarnessRequest, list[str]]("POST", "harness/deleted", "person")
+PROPOSALS = Route[requests.ReadHarnessRequest, list[EntryChangedJson]]("POST", "harness/proposals", "person")
+EDIT_HARNESS = Route[requests.EditHarnessRequest, list[EditResultJson]]("POST", "harness/edits", "person")
+DECIDE = Route[requests.HarnessDecisionRequest, EditResultJson]("POST", "harness/decisions", "person")
+MISSING_BUNDLES = Route[requests.MissingBundlesRequest, list[str]]("POST", "harness/bundles/missing", "person")
+UPLOAD_BUNDLE = Route[bytes, responses.BundleKey]("PUT", "harness/bundles", "person")
+DOWNLOAD_BUNDLE = Route[None, bytes]("GET", "harness/bundles", "person")

@@ -53,11 +53,12 @@ class Hooks:
         self._release(swarm)
 
     async def _run_for_each_alert(self, swarm: LoadedSwarm) -> None:
-        while swarm.state.alerts:
+        while swarm.state.alerts and (credentials := swarm.credentials):
             alert = swarm.state.alerts[0]
             await swarm.log.flush()
             async with self._semaphore:
-                if problem := await _run_hook(swarm, json.dumps(await self._describe(swarm, alert)).encode() + b"\n"):
+                event = json.dumps(await self._describe(swarm, alert)).encode() + b"\n"
+                if problem := await _run_hook(swarm, credentials.environment, event):
                     logger.warning("the hook of %s %s", swarm.state.root.name, problem)
             swarm.log.append(events.Alerted(number=alert.number))
 
@@ -86,11 +87,11 @@ class Hooks:
         return None
 
 
-async def _run_hook(swarm: LoadedSwarm, event: bytes) -> str | None:
+async def _run_hook(swarm: LoadedSwarm, environment: dict[str, str], event: bytes) -> str | None:
     """Run the hook once. Returns a description of what went wrong, or None."""
     config = swarm.state.settings
-    assert config.hook is not None and swarm.credentials is not None
-    environment, directory = swarm.credentials.environment, config.directory
+    assert config.hook is not None
+    directory = config.directory
     if swarm.state.permissions.sandbox:  # agents can write to their directory, and must not control what the hook runs
         environment, directory = without_paths_in(environment, [directory], "/"), "/"
     try:

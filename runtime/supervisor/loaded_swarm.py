@@ -45,6 +45,8 @@ class LoadedSwarm:
         self.log = log
         self.state = log.state
         self.credentials: Credentials | None = None
+        self.is_losing_credentials = False
+        """Whether its agents are being unloaded, so that its credentials can be forgotten."""
         self.tokens = TokenCache()
         self.model_seconds = 0.0
         """How long the latest model call by any of its agents took."""
@@ -67,14 +69,17 @@ class LoadedSwarm:
 
     @property
     def lacks_credentials(self) -> bool:
-        return self.credentials is None or not has_model_key(self.state, self.credentials)
+        return self.credentials is None or self.is_losing_credentials or not has_model_key(self.state, self.credentials)
 
     @property
     def pause(self) -> Pause | None:
         """Why none of its agents may work: a stored pause, or missing credentials."""
         if not self.lacks_credentials:
             return self.state.pause
-        return Pause(reason=_missing_credentials(self.state.settings.model), cause=StopCause(code="credentials"))
+        reason = _missing_credentials(self.state.settings.model)
+        if self.state.owner:
+            reason += f" (as its owner, {self.state.owner}; anyone else's `shoal resume` takes it over)"
+        return Pause(reason=reason, cause=StopCause(code="credentials"))
 
     def may_load(self, member: AgentRecord) -> bool:
         """An undo calls no model and runs no cell, so a pause does not hold it up."""

@@ -33,6 +33,7 @@ class Registered(LogEvent):
     name: str
     source: str | None = None
     """The id of the agent that it was forked from."""
+    owner: str | None = None
 
 
 class Woke(LogEvent):
@@ -58,6 +59,14 @@ class SwarmRenamed(LogEvent):
     name: str
 
 
+class SwarmOwnerChanged(LogEvent):
+    """This repeats a change in the swarm's own log, so that access can be checked without reading that."""
+
+    kind: Literal["owner_changed"] = "owner_changed"
+    swarm: str
+    owner: str | None
+
+
 class Dropped(LogEvent):
     """The user removed the swarm. Its objects stay for as long as a fork refers to them."""
 
@@ -73,7 +82,8 @@ class Purged(LogEvent):
 
 
 RegistryEvent = Annotated[
-    Claimed | Registered | Woke | Slept | SwarmRenamed | Dropped | Purged, Field(discriminator="kind")
+    Claimed | Registered | Woke | Slept | SwarmRenamed | SwarmOwnerChanged | Dropped | Purged,
+    Field(discriminator="kind"),
 ]
 
 
@@ -89,6 +99,7 @@ class SwarmEntry:
     listing: Value | None = None
     active_at: float = 0.0
     log_segments: int = 0
+    owner: str | None = None
 
 
 @dataclass
@@ -108,14 +119,16 @@ class Registry:
         if isinstance(event, Claimed):
             self.owner = event
         elif isinstance(event, Registered):
-            entry = SwarmEntry(event.swarm, event.name, event.source, active_at=event.at)
+            entry = SwarmEntry(event.swarm, event.name, event.source, active_at=event.at, owner=event.owner)
             self.swarms[entry.id] = self.by_name[entry.name] = entry
             self.registered += 1
             self.removed.pop(entry.id, None)
         elif known := self.swarms.get(event.swarm):  # it is unknown only if a damaged segment was skipped
             self._change(known, event)
 
-    def _change(self, entry: SwarmEntry, event: Woke | Slept | SwarmRenamed | Dropped | Purged) -> None:
+    def _change(
+        self, entry: SwarmEntry, event: Woke | Slept | SwarmRenamed | SwarmOwnerChanged | Dropped | Purged
+    ) -> None:
         match event:
             case Woke():
                 entry.awake, entry.listing = True, None
@@ -125,6 +138,8 @@ class Registry:
             case SwarmRenamed():
                 self.by_name.pop(entry.name, None)
                 entry.name, self.by_name[event.name] = event.name, entry
+            case SwarmOwnerChanged():
+                entry.owner = event.owner
             case Dropped():
                 entry.awake, entry.dropped, entry.listing = False, True, None
                 self.removed[entry.id] = None

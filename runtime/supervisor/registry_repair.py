@@ -42,6 +42,7 @@ async def rebuild_registry(store: Store) -> None:
 async def _register_again(store: Store, known: Registry, swarm: str) -> None:
     state = (await fold(store, layout.swarm_log(swarm), SWARM_LOG)).state
     if state.config:
+        root = state.root
         known.apply(
-            registry.Registered(swarm=swarm, name=state.root.name, source=state.root.source, at=state.active_at)
+            registry.Registered(swarm=swarm, name=root.name, source=root.source, owner=state.owner, at=state.active_at)
         )

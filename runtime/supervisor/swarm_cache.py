@@ -66,14 +66,25 @@ class SwarmCache:
         self._on_result = on_result
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    def entry(self, reference: str) -> SwarmEntry:
-        """Return the registry entry for the swarm of the agent with this path or id."""
+    def entry(self, reference: str, only_owner: str | None = None) -> SwarmEntry:
+        """Return the registry entry for the swarm of the agent with this path or id.
+
+        An id wins over a name, so that nobody can redirect requests by naming a swarm after another's id.
+        """
         known = self.log.state
         name = reference.partition("/")[0]
-        entry = known.by_name.get(name) or known.swarms.get(layout.swarm_of(reference))
+        entry = known.swarms.get(layout.swarm_of(reference))
         if entry is None or entry.dropped:
-            raise _unknown(reference, difflib.get_close_matches(name, list(known.by_name)[-1000:], 1))
+            entry = known.by_name.get(name)
+        if entry is None or only_owner not in (None, entry.owner):
+            names = [entry.name for entry in self.entries(only_owner)[-1000:]]
+            raise _unknown(reference, difflib.get_close_matches(name, names, 1))
         return entry
+
+    def entries(self, only_owner: str | None) -> list[SwarmEntry]:
+        """Return the entries of one owner's swarms, or of all swarms, oldest first."""
+        swarms = self.log.state.swarms.values()
+        return [entry for entry in swarms if not entry.dropped and only_owner in (None, entry.owner)]
 
     @staticmethod
     def member(state: SwarmState, reference: str) -> AgentRecord:
@@ -100,15 +111,17 @@ class SwarmCache:
         now = asyncio.get_running_loop().time()
         self.grants = {swarm: grant for swarm, grant in self.grants.items() if grant[1] > now}
 
-    def register(self, swarm: str, name: str | None, source: str | None) -> SwarmEntry:
+    def register(self, swarm: str, name: str | None, source: str | None, owner: str | None) -> SwarmEntry:
         """Add a swarm to the registry, unless it is there. It is given a name if it has none."""
         known = self.log.state
+        if swarm in known.swarms and known.swarms[swarm].owner != owner:
+            raise UsageError(f"another user's swarm has the id {swarm}; choose another")
         if swarm not in known.swarms or known.swarms[swarm].dropped:
             if name is None:
                 names = (f"swarm-{n}" for n in itertools.count(known.registered + 1))
                 name = next(name for name in names if name not in known.by_name)
             self._check_free(name)
-            self.log.append(registry.Registered(swarm=swarm, name=name, source=source))
+            self.log.append(registry.Registered(swarm=swarm, name=name, source=source, owner=owner))
         return known.swarms[swarm]
 
     def _check_free(self, name: str) -> None:
@@ -129,6 +142,19 @@ class SwarmCache:
             await self.log.flush()
             await swarm.commit(lambda rules: _sync_root_name(rules, entry.name))
 
+    async def change_owner(self, swarm: LoadedSwarm, owner: str) -> None:
+        """Store a new owner in the swarm's log, and then in the registry.
+
+        The swarm's log is authoritative. After a crash between the two writes, loading the swarm corrects the registry.
+        """
+        await swarm.commit(lambda rules: rules.emit(events.OwnerChanged(owner=owner)))
+        self._sync_owner(swarm)
+        await self.log.flush()
+
+    def _sync_owner(self, swarm: LoadedSwarm) -> None:
+        if swarm.state.config and self.log.state.swarms[swarm.id].owner != swarm.state.owner:
+            self.log.append(registry.SwarmOwnerChanged(swarm=swarm.id, owner=swarm.state.owner))
+
     @contextlib.asynccontextmanager
     async def open(self, entry: SwarmEntry) -> AsyncIterator[LoadedSwarm]:
         """Load a swarm if necessary, and keep it in memory while the caller changes it."""
@@ -137,7 +163,8 @@ class SwarmCache:
             if entry.dropped:
                 raise _unknown(entry.name, [])
             swarm = self.loaded.get(entry.id) or await self._load(entry)
-            if swarm.credentials is None and (grant := self.grants.get(entry.id, grant)):
+            grant = self.grants.get(entry.id, grant)
+            if swarm.credentials is None and grant and grant[0].user == swarm.state.owner:
                 swarm.credentials = grant[0]
             swarm.ref_count += 1
         try:
@@ -178,6 +205,7 @@ class SwarmCache:
         swarm = self.loaded[entry.id] = LoadedSwarm(entry.id, log, self._on_change, self._on_result)
         swarm.decide(lambda rules: _sync_root_name(rules, entry.name))  # this also queues the agents with work
         swarm.decide(SwarmRules.charge_margin)
+        self._sync_owner(swarm)
         self.swarm_loaded.notify()
         return swarm
 

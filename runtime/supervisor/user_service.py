@@ -12,14 +12,15 @@ from collections.abc import Mapping
 from shoal.runtime.base.tasks import map_concurrently
 from shoal.runtime.base.values import Value
 from shoal.runtime.base.waits import Waits
-from shoal.runtime.errors import UsageError
+from shoal.runtime.errors import ShoalError, UsageError
 from shoal.runtime.models.types import ModelSpec
-from shoal.runtime.protocol.causes import StopCause
+from shoal.runtime.protocol.causes import KEY_CAUSES, StopCause
 from shoal.runtime.protocol.constants import LimitName
 from shoal.runtime.protocol.credentials import Credentials
+from shoal.runtime.protocol.identity import Identity
 from shoal.runtime.protocol.messages import Branch, Command, Instruction, SwarmConfig, Task
 from shoal.runtime.supervisor.admission import Admission
-from shoal.runtime.supervisor.loaded_swarm import has_model_key
+from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm, has_model_key
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
@@ -52,15 +53,18 @@ class UserService:
         credentials: Credentials,
         instruction: Instruction | None = None,
     ) -> str:
-        """Create a swarm, and return its name. `instruction` gives its autonomy settings and its goal."""
-        entry = self._swarms.register(swarm_id, name, task.branch.source if task.branch else None)
+        """Create a swarm for the user of `credentials`, and return its name.
+
+        `instruction` gives its autonomy settings and its goal.
+        """
+        entry = self._swarms.register(swarm_id, name, task.branch.source if task.branch else None, credentials.user)
         async with self._swarms.open(entry) as swarm:
             swarm.credentials = credentials
 
             def create(rules: SwarmRules) -> None:
                 if swarm.state.config:  # the request is a repeat
                     return
-                rules.create_swarm(swarm_id, entry.name, config, task)
+                rules.create_swarm(swarm_id, entry.name, config, task, credentials.user)
                 if instruction:
                     plans.set_autonomy(rules, None, **instruction.conduct)
                 if instruction and instruction.goal and task.prompt:
@@ -178,31 +182,62 @@ class UserService:
             placements, lambda placement: self._scheduler.until_unloaded(placement, STOP_SECONDS), len(placements)
         )
 
-    # Credentials
+    # Owners and their credentials
 
-    async def offer_credentials(self, credentials: Credentials) -> dict[str, str | None]:
-        """Give a command's credentials to the swarms that lack any and can use them.
+    async def check_owner(self, reference: str, owner: str) -> None:
+        """Raise UnknownAgent unless the agent is in a swarm of this owner."""
+        self._swarms.entry(reference, owner)
+
+    async def offer_credentials(self, identity: Identity, credentials: Credentials) -> dict[str, str | None]:
+        """Give a command's credentials to those of its user's swarms that lack any and can use them.
 
         Returns the id of each such swarm, with its name if it can now continue.
         """
         taken: dict[str, str | None] = {}
-        for swarm in self._swarms.loaded.values():
+        for swarm in self._waiting_for(identity):
             state = swarm.state
-            if state.config and swarm.lacks_credentials and has_model_key(state, credentials):
+            if has_model_key(state, credentials):
+                if state.owner is None:
+                    await self.change_owner(swarm.id, identity.name)
                 await self.grant_credentials(swarm.id, credentials)
                 taken[swarm.id] = None if swarm.pause or state.is_settled(state.root) else state.root.name
         return taken
 
-    async def missing_keys(self) -> list[str]:
-        """Return the base URLs whose keys swarms are waiting for."""
-        waiting = [swarm for swarm in self._swarms.loaded.values() if swarm.state.config and swarm.lacks_credentials]
-        return [swarm.state.settings.model.base_url for swarm in waiting]
+    async def missing_keys(self, identity: Identity) -> list[str]:
+        """Return the base URLs whose keys this user's swarms are waiting for."""
+        return [swarm.state.settings.model.base_url for swarm in self._waiting_for(identity)]
+
+    def _waiting_for(self, identity: Identity) -> list[LoadedSwarm]:
+        swarms = (swarm for swarm in self._swarms.loaded.values() if swarm.state.config)
+        return [swarm for swarm in swarms if swarm.lacks_credentials and identity.owns(swarm.state.owner)]
+
+    async def change_owner(self, swarm_id: str, owner: str) -> None:
+        """Give a swarm to this user, once no agent is left that has the last owner's keys or environment."""
+        async with self._swarms.open(self._swarms.entry(swarm_id)) as swarm:
+            if swarm.state.owner != owner:
+                await self._withdraw_credentials(swarm)
+                await self._swarms.change_owner(swarm, owner)
+
+    async def _withdraw_credentials(self, swarm: LoadedSwarm) -> None:
+        swarm.is_losing_credentials = True
+        try:
+            await self._unload([placement.member.id for placement in self._scheduler.placements_in(swarm)])
+            for placement in (slow := self._scheduler.placements_in(swarm)):
+                placement.worker.kill()
+            for placement in slow:
+                if not await self._scheduler.until_unloaded(placement, STOP_SECONDS):
+                    raise ShoalError(f"{placement.member.path} is still running with its owner's keys; try again")
+            swarm.credentials, swarm.tokens = None, TokenCache()
+            self._swarms.grants.pop(swarm.id, None)
+        finally:
+            swarm.is_losing_credentials = False
 
     async def grant_credentials(self, swarm_id: str, credentials: Credentials) -> None:
+        """Give a swarm its owner's credentials. It ignores anyone else's."""
         self._swarms.grant(swarm_id, credentials)
-        if swarm := self._swarms.loaded.get(swarm_id):
+        if (swarm := self._swarms.loaded.get(swarm_id)) and swarm.state.owner == credentials.user:
             held, pause = swarm.credentials, swarm.state.pause
-            was_refused = pause is not None and pause.cause.code in ("credentials", "key_refused", "quota")
+            was_refused = pause is not None and pause.cause.code in KEY_CAUSES
             if was_refused:  # the same login may now give a token for another account
                 swarm.tokens = TokenCache()
             has_new_headers = was_refused and held and held.full_environment != credentials.full_environment

@@ -13,7 +13,7 @@ from typing import Any
 from shoal.runtime.base.text import pluralize
 from shoal.runtime.models.types import ModelSpec, Usage, total, total_calls
 from shoal.runtime.protocol.autonomy import AutonomySettings
-from shoal.runtime.protocol.causes import Pause
+from shoal.runtime.protocol.causes import KEY_CAUSES, Pause
 from shoal.runtime.protocol.messages import AgentInfo, FolderVersion, Profile, Progress, RowCounts, SwarmConfig
 from shoal.runtime.protocol.responses import AgentListing
 from shoal.runtime.supervisor import provider_batch_views
@@ -56,10 +56,13 @@ class AgentDetails:
     goal: dict[str, Any] | None
     folders: dict[str, FolderVersion]
     log_segments: int
+    owner: str | None
+    needs_key: bool
+    """Whether its swarm is paused because a key is missing, refused or out of quota."""
 
 
 def details(view: SwarmView, agent: AgentRecord) -> AgentDetails:
-    state = view.state
+    state, pause = view.state, view.pause or view.state.pause
     return AgentDetails(
         id=agent.id,
         path=agent.path,
@@ -70,6 +73,8 @@ def details(view: SwarmView, agent: AgentRecord) -> AgentDetails:
         goal=goal(state, agent),
         folders=dict(agent.kept),
         log_segments=agent.log_segments,
+        owner=state.owner,
+        needs_key=pause is not None and pause.cause.code in KEY_CAUSES,
     )
 
 

@@ -26,6 +26,15 @@ class SwarmCreated(LogEvent):
 
     kind: Literal["founded"] = "founded"
     config: SwarmConfig
+    owner: str | None = None
+    """The user who created it, or None if it was stored before swarms had owners."""
+
+
+class OwnerChanged(LogEvent):
+    """Another user took the swarm over, or a swarm that had no owner was given one."""
+
+    kind: Literal["owner_changed"] = "owner_changed"
+    owner: str
 
 
 class Spawned(LogEvent):
@@ -299,6 +308,7 @@ class Alerted(LogEvent):
 
 SwarmEvent = Annotated[
     SwarmCreated
+    | OwnerChanged
     | Spawned
     | MapOpened
     | MapAbandoned

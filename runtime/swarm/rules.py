@@ -53,10 +53,10 @@ class SwarmRules:
 
     # Creating agents
 
-    def create_swarm(self, root: str, name: str, config: SwarmConfig, task: Task) -> None:
+    def create_swarm(self, root: str, name: str, config: SwarmConfig, task: Task, owner: str | None = None) -> None:
         """Create the swarm and its root, unless they exist."""
         if self.state.config is None:
-            self.emit(events.SwarmCreated(config=config))
+            self.emit(events.SwarmCreated(config=config, owner=owner))
             self.add(events.Spawned(agent=root, name=name, profile=task.profile), task)
 
     def spawn(self, parent: AgentRecord, child: str, name: str | None, task: Task) -> AgentRecord:

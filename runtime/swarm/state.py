@@ -221,6 +221,8 @@ class SwarmState:
     """The number of provider batches that there were when a chunk was last deferred."""
     margin: Spend = NO_SPEND
     """The most that calls can cost whose reservations are not stored yet. It counts as spent only after a crash."""
+    owner: str | None = None
+    """The user whose keys and environment it runs with."""
 
     def __post_init__(self) -> None:
         self.touched: dict[str, None] = {}
@@ -305,7 +307,9 @@ class SwarmState:
         self.worked, self.active_at = self.seconds_worked(event.at), event.at
         match event:
             case events.SwarmCreated():
-                self.config = event.config
+                self.config, self.owner = event.config, event.owner
+            case events.OwnerChanged():
+                self.owner = event.owner
             case events.LimitsChanged():
                 self.config = self.settings.model_copy(update={"limits": event.limits})
                 for member in list(self.batching.values()):

@@ -11,6 +11,7 @@ import http.client
 import json
 import os
 import socket
+import ssl
 import string
 import threading
 from collections.abc import Callable, Iterator
@@ -22,14 +23,15 @@ import shoal
 from shoal.client import launch
 from shoal.client.keys import Keys
 from shoal.client.output import SilenceWatcher
-from shoal.runtime.config import environment
+from shoal.runtime.config import environment, user_name
 from shoal.runtime.config.home import Home
 from shoal.runtime.config.settings import Settings
 from shoal.runtime.config.tokens import LoginFailed
-from shoal.runtime.errors import ShoalError, UnknownAgent, Unreachable, from_wire
+from shoal.runtime.errors import ShoalError, UnknownAgent, Unreachable, UsageError, from_wire
 from shoal.runtime.models.providers import available_providers
 from shoal.runtime.protocol import routes
 from shoal.runtime.protocol.constants import PROTOCOL_VERSION
+from shoal.runtime.protocol.identity import USER_HEADER
 from shoal.runtime.protocol.requests import Caller, HelloRequest
 from shoal.runtime.protocol.routes import Query, RequestT, ResponseT, Route, StreamRoute
 
@@ -105,6 +107,23 @@ class GatewayClient:
         self._notify = notify
         self._token = quote(os.environ.get("SHOAL_TOKEN", "").strip(), safe=string.punctuation, errors="replace")
         self._greeted = self._has_answered = False
+        self._last_failure = ""
+
+    @functools.cached_property
+    def _headers(self) -> dict[str, str]:
+        """The headers that say who is calling."""
+        if not self.settings.gateway:
+            return {USER_HEADER: quote(self.settings.user or user_name.account_name())}
+        name = self.settings.user or user_name.remote_name(self.home) or ""
+        return {USER_HEADER: quote(name), "authorization": f"Bearer {self._token}"}
+
+    @functools.cached_property
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self.settings.gateway_ca)
+        except OSError as error:
+            problem = f"cannot read a certificate from {self.settings.gateway_ca} ({error.strerror})"
+            raise UsageError(f"{problem}; set gateway_ca to a PEM file") from None
 
     @functools.cached_property
     def caller(self) -> Caller:
@@ -227,14 +246,19 @@ class GatewayClient:
             return None
 
     def _connection(self, timeout: float) -> http.client.HTTPConnection:
-        if self.settings.gateway:
-            return http.client.HTTPConnection(self.settings.gateway, timeout=timeout)
-        return _UnixConnection(self.home.socket, timeout)
+        if not (gateway := self.settings.gateway):
+            return _UnixConnection(self.home.socket, timeout)
+        if gateway.startswith("https://"):
+            return http.client.HTTPSConnection(gateway.removeprefix("https://"), timeout=timeout, context=self._tls)
+        return http.client.HTTPConnection(gateway, timeout=timeout)
 
     def _attempts(self) -> Iterator[bool]:
         if self.settings.gateway:  # once it has answered, wait for a tunnel or a head to come back
             yield from [True] * (MAX_REMOTE_RECONNECTS if self._has_answered else 1)
-            raise ShoalError(f"cannot reach the gateway at {self.settings.gateway}; check the head and the SSH tunnel")
+            raise ShoalError(
+                f"cannot reach the gateway at {self.settings.gateway} ({self._last_failure}); check the head and any "
+                "SSH tunnel, and that the address begins with https:// only if the gateway has a certificate"
+            )
         yield from [True] * MAX_RECONNECTS
         raise ShoalError(f"the daemon keeps dying; see {self.home.log}")
 
@@ -259,10 +283,9 @@ class GatewayClient:
         on_sent: Callable[[socket.socket], None] = lambda _: None,
     ) -> Iterator[http.client.HTTPResponse]:
         given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
-        headers = {"authorization": f"Bearer {self._token}"} if self.settings.gateway else {}
         with contextlib.closing(self._connection(timeout)) as connection:
             try:
-                connection.request(method, f"/v1/{path}?{given}", data, headers)
+                connection.request(method, f"/v1/{path}?{given}", data, self._headers)
                 on_sent(connection.sock)
                 response = connection.getresponse()
                 if response.status != 200:
@@ -273,7 +296,13 @@ class GatewayClient:
                 gateway = self.settings.gateway
                 where = f"at {gateway}" if gateway else f"(pid {launch.running_daemon(self.home)})"
                 raise NoAnswer(f"the daemon {where} does not answer") from None
+            except ssl.SSLCertVerificationError as error:
+                raise UsageError(
+                    f"the certificate of {self.settings.gateway} was refused ({error.verify_message.rstrip('.')}); use "
+                    "a name that it was made for, and set SHOAL_GATEWAY_CA to the PEM file of a private authority"
+                ) from None
             except _LOST as error:
+                self._last_failure = str(error)
                 raise Unreachable(f"lost the daemon: {error}") from None
 
     def _explained(self, error: UnknownAgent, name: str | None) -> UnknownAgent:
