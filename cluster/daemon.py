@@ -7,14 +7,16 @@ import logging
 import pickle
 import secrets
 import socket
+import ssl
 import sys
 from typing import TYPE_CHECKING
 
 from shoal.cluster.local_node import LocalNode
 from shoal.cluster.service import STOP_SIGNALS, Service
+from shoal.cluster.tcp_listener import TcpListener, open_listener
 from shoal.runtime.base.tasks import wait_for_first
 from shoal.runtime.base.waits import WaitLog, Waits
-from shoal.runtime.config.daemon_config import LOOPBACK, DaemonConfig
+from shoal.runtime.config.daemon_config import DaemonConfig
 from shoal.runtime.errors import UsageError, describe
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ class Daemon(Service):
         from shoal.runtime.storage.store import prepare_store
 
         config = self.config
-        tcp_listener = self._listen_on_loopback() if config.role.gateway_port else None
+        tcp_listener = open_listener(config.role) if config.role.gateway_port else None
         waits = Waits()
         reporting = asyncio.create_task(self._report_waits(waits))
         with waits.on(f"waiting for the store {config.store}, which is slow to answer", is_store=True):
@@ -64,7 +66,7 @@ class Daemon(Service):
         self.exit(1 if failure else 0)
 
     async def _serve_store(
-        self, node: LocalNode, store: Store, waits: Waits, tcp_listener: socket.socket | None
+        self, node: LocalNode, store: Store, waits: Waits, tcp_listener: TcpListener | None
     ) -> BaseException | None:
         """Run the supervisor and the gateway. Returns the failure that stopped them, or None after a normal stop."""
         config = self.config
@@ -98,12 +100,13 @@ class Daemon(Service):
 
         servers = [await _start_server(gateway, self._listen(), None)]
         if tcp_listener:
-            servers.append(await _start_server(gateway, tcp_listener, self.home.token.read_text()))
+            token = self.home.token.read_text().strip()
+            servers.append(await _start_server(gateway, tcp_listener.socket, token, tcp_listener.tls))
         logger.info("started, on the store %s", config.store)
         self.report_start({})
         self.failed_starts = 0
 
-        exits_when_idle = is_alone and not config.foreground
+        exits_when_idle = is_alone and not (config.foreground or tcp_listener)  # a remote client cannot start it
         idling = asyncio.create_task(gateway.close_when_idle(config.idle_exit)) if exits_when_idle else None
         await wait_for_first(gateway.closing, supervising)
         if idling:
@@ -138,24 +141,17 @@ class Daemon(Service):
         self.home.socket.chmod(0o600)  # before it listens, so that nobody else can ever connect
         return listener
 
-    def _listen_on_loopback(self) -> socket.socket:
-        port = self.config.role.gateway_port
-        try:
-            return socket.create_server((LOOPBACK, port))
-        except OSError as error:
-            raise UsageError(
-                f"cannot listen on port {port} ({error.strerror}); choose another --gateway-port"
-            ) from None
 
-
-async def _start_server(gateway: Gateway, listener: socket.socket, token: str | None) -> web.AppRunner:
+async def _start_server(
+    gateway: Gateway, listener: socket.socket, token: str | None, tls: ssl.SSLContext | None = None
+) -> web.AppRunner:
     from aiohttp import web
 
     from shoal.cluster.gateway.app import application
 
     runner = web.AppRunner(application(gateway, token), access_log=None, shutdown_timeout=1)
     await runner.setup()
-    await web.SockSite(runner, listener, backlog=1024).start()
+    await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
     return runner
 
 

@@ -27,12 +27,19 @@ PORT = click.IntRange(1, 65_535)
 RAY_DEFAULT_PORT = 6379
 _LABEL_WORD = r"\w([\w.-]{0,61}\w)?"
 
+
+def _unless_default(context: click.Context, _: click.Parameter, port: int) -> int:
+    """Return 0 if the flag was not given, so that the setting applies."""
+    return 0 if context.get_parameter_source("gateway_port") is click.core.ParameterSource.DEFAULT else port
+
+
 gateway_option = click.option(
     "--gateway-port",
     type=PORT,
     default=GATEWAY_PORT,
     show_default=True,
-    help="The loopback port that remote clients reach through a tunnel.",
+    callback=_unless_default,
+    help="The port for remote clients. It replaces the setting gateway_port.",
 )
 
 
@@ -192,7 +199,7 @@ def _node_row(node: NodeStatus) -> list[str]:
 
 def _start_in_role(client: GatewayClient, role: Role, foreground: bool, take_over: bool = False) -> None:
     """Save a role and start the daemon in it. If the daemon does not start, the earlier role is restored."""
-    home, before = client.home, Role.load(client.home)
+    home, before, role = client.home, Role.load(client.home), role.with_listener(client.settings)
     home.create()
     if launch.running_daemon(home) is not None:
         if before == role and not foreground:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from shoal.runtime.config.home import Home
+from shoal.runtime.config.settings import Settings
 from shoal.runtime.errors import UsageError
 
 LOOPBACK = "127.0.0.1"
@@ -34,6 +35,22 @@ class Role:
     max_running: int | None = None
     labels: dict[str, str] = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=dict)
+    gateway_host: str | None = None
+    gateway_cert: str | None = None
+    gateway_key: str | None = None
+
+    def with_listener(self, settings: Settings) -> Role:
+        """Take from the settings whatever this role does not say about the gateway's TCP port."""
+        host, port = self.gateway_host or settings.gateway_host, self.gateway_port or settings.gateway_port
+        if self.kind == "member" or (self.kind == "alone" and not (host or port)):
+            return self
+        return dataclasses.replace(
+            self,
+            gateway_host=host,
+            gateway_port=port or GATEWAY_PORT,
+            gateway_cert=self.gateway_cert or settings.gateway_cert,
+            gateway_key=self.gateway_key or settings.gateway_key,
+        )
 
     @classmethod
     def load(cls, home: Home) -> Role:

@@ -96,6 +96,11 @@ class Home:
         return self.path / "cluster-token"
 
     @property
+    def user_id(self) -> Path:
+        """The random id that tells this home's user from others with the same account name, at a remote gateway."""
+        return self.path / "user-id"
+
+    @property
     def default_store(self) -> str:
         return (self.path / "store").as_uri()
 

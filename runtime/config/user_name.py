@@ -30,7 +30,7 @@ def remote_name(home: Home) -> str | None:
     """
     try:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (home.path / "user-id").open("a+") as file:
+        with home.user_id.open("a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(0)
             if not (id := file.read().strip()):

@@ -18,7 +18,7 @@ from typing import IO, Any
 from shoal.client.output import SilenceWatcher
 from shoal.runtime.base import forkserver
 from shoal.runtime.config import environment
-from shoal.runtime.config.daemon_config import DaemonConfig, Role
+from shoal.runtime.config.daemon_config import DaemonConfig, Role, save_token
 from shoal.runtime.config.home import Home
 from shoal.runtime.config.settings import Settings
 from shoal.runtime.errors import ShoalError, Unreachable, UsageError, from_wire
@@ -59,7 +59,9 @@ def start_daemon(
     home: Home, settings: Settings, notify: Callable[[str], None], *, foreground: bool = False, take_over: bool = False
 ) -> None:
     """Start the daemon in the home's saved role. With `foreground`, this process becomes the daemon."""
-    role = Role.load(home)
+    role = Role.load(home).with_listener(settings)
+    if role.kind == "alone" and role.gateway_port:
+        save_token(home, may_generate=True)
     store = role.store or settings.store or home.default_store
     forks = settings.templates and forkserver.SUPPORTED and role.kind != "guest"
     max_running = role.max_running or settings.max_running
