@@ -19,7 +19,7 @@ class FileCache:
         self._topic = topic
         self._compute = compute
         self._entries = cache.load(folder.root, topic)
-        self._unsaved_bytes = 0
+        self._saved_bytes = self._unsaved_bytes = 0
 
     def get(self, file: File) -> list[Any]:
         """Return a file's rows. Raise FileChanged if they must be computed and the file is not as it was indexed."""
@@ -31,8 +31,12 @@ class FileCache:
         return list(rows)
 
     def save(self, files: Mapping[str, File]) -> None:
-        """Write the entries of `files` to disk, if enough work has been done to make that worthwhile."""
-        if self._unsaved_bytes >= MIN_CACHED_BYTES // 4:
+        """Write the entries of `files` to disk, if enough work has been done to make that worthwhile.
+
+        Each write replaces the whole cache, so writes become rarer as this process adds more to it.
+        """
+        if self._unsaved_bytes >= max(MIN_CACHED_BYTES, self._saved_bytes) // 4:
             self._entries = {path: entry for path, entry in self._entries.items() if path in files}
             cache.save(self._folder.root, self._topic, self._entries)
+            self._saved_bytes += self._unsaved_bytes
             self._unsaved_bytes = 0
