@@ -10,6 +10,7 @@ from typing import Any
 
 from shoal.actors import calls, node
 from shoal.actors.signal_checks import SIGNAL_CHECKS
+from shoal.actors.store_access import open_store_in_actor
 from shoal.runtime.agent.chunk_session import ChunkSession
 from shoal.runtime.agent.factory import AgentDeps
 from shoal.runtime.agent.model_secrets import without_model_secrets
@@ -22,7 +23,6 @@ from shoal.runtime.kernel.ipython import IPythonKernel
 from shoal.runtime.models.http import HttpModel
 from shoal.runtime.protocol.messages import AgentEpoch, AgentStatus, Lease
 from shoal.runtime.protocol.supervisor_api import HarnessApi, SupervisorApi
-from shoal.runtime.storage.store import open_store
 
 SUPERVISOR_RETRY_SECONDS = 300.0
 CHECK_IN_SECONDS = 60.0
@@ -32,7 +32,7 @@ class AgentActor(calls.Actor):
     def __init__(self, supervisor: Any, store_url: str) -> None:
         node.log_to(node.this_node().log)
         self._store_url = store_url
-        self._store = open_store(store_url)
+        self._store = open_store_in_actor(store_url, supervisor)
         self._supervisor = calls.service_proxy(SupervisorApi, supervisor, SUPERVISOR_RETRY_SECONDS)
         self._harness = calls.service_proxy(HarnessApi, supervisor, SUPERVISOR_RETRY_SECONDS)
         self._sessions: dict[str, Session] = {}

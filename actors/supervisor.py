@@ -8,16 +8,18 @@ import logging
 import os
 import time
 
+import ray
+
 from shoal.actors import calls, node
 from shoal.actors.fleet import RayFleet
 from shoal.actors.node_monitor import NodeMonitor
+from shoal.actors.store_access import AccessRelay, open_store_in_actor
 from shoal.runtime.base import forkserver
 from shoal.runtime.base.tasks import Signal
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Unreachable
 from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.protocol.supervisor_api import HarnessApi, SupervisorApi
-from shoal.runtime.storage.store import open_store
 from shoal.runtime.supervisor.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class SupervisorActor(calls.Actor):
         self._fleet: RayFleet
         self._started = Signal()
         self._waits = Waits()
+        self._access_relay = AccessRelay()
 
     async def log_file(self) -> str:
         return node.this_node().log
@@ -48,7 +51,7 @@ class SupervisorActor(calls.Actor):
         """Take over the store and recover its work. Returns this process's id. It is safe to repeat."""
         if self._starting is None or (self._starting.done() and self._supervisor is None):
             self._fleet = RayFleet(self._store_url, dataclasses.replace(config, credentials={}))
-            store = open_store(self._store_url, uses_reserve=True)
+            store = open_store_in_actor(self._store_url, ray.get_runtime_context().current_actor, uses_reserve=True)
             self._starting = asyncio.create_task(Supervisor.start(store, self._fleet, time.time, config, self._waits))
         supervisor = self._supervisor = await self._starting
         for_agents: tuple[SupervisorApi, HarnessApi] = (supervisor.agents, supervisor.harness)
@@ -67,6 +70,8 @@ class SupervisorActor(calls.Actor):
         return os.getpid()
 
     async def service(self, interface: str) -> object:
+        if interface == AccessRelay.__name__:
+            return self._access_relay
         await self._running()
         return self._services[interface]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import pickle
 import secrets
 import socket
@@ -16,6 +17,7 @@ from shoal.cluster.service import STOP_SIGNALS, Service
 from shoal.cluster.tcp_listener import TcpListener, open_listener
 from shoal.runtime.base.tasks import wait_for_first
 from shoal.runtime.base.waits import WaitLog, Waits
+from shoal.runtime.config import environment
 from shoal.runtime.config.daemon_config import DaemonConfig
 from shoal.runtime.errors import UsageError, describe
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from shoal.cluster.gateway.gateway import Gateway
     from shoal.cluster.supervisor_manager import SupervisorManager
     from shoal.runtime.protocol.messages import SupervisorConfig
+    from shoal.runtime.storage.credential_source import CredentialSource
     from shoal.runtime.storage.interface import Store
 
 logger = logging.getLogger("shoal.daemon")
@@ -38,24 +41,32 @@ class Daemon(Service):
     max_failed_starts = 10
     _supervisor_config: SupervisorConfig | None = None
     _supervisor: SupervisorManager | None = None
+    _store_credentials: CredentialSource
 
     def serve(self, node: LocalNode) -> None:
         asyncio.run(self._serve(node))
 
     def saved_state(self) -> bytes:
-        return self.restored_state if self._supervisor_config is None else pickle.dumps(self._supervisor_config)
+        if self._supervisor_config is None:
+            return self.restored_state
+        return pickle.dumps((self._supervisor_config, self._store_credentials.variables))
 
     async def _serve(self, node: LocalNode) -> None:
         # These imports are delayed, so that they run while the fork servers do theirs.
         from shoal.cluster.liveness import StoreInUse, claim_store
+        from shoal.runtime.storage.credential_source import CredentialSource
         from shoal.runtime.storage.store import prepare_store
 
         config = self.config
         tcp_listener = open_listener(config.role) if config.role.gateway_port else None
         waits = Waits()
         reporting = asyncio.create_task(self._report_waits(waits))
+        variables = environment.store_variables(os.environ, config.store)
+        if self.restored_state:
+            self._supervisor_config, variables = pickle.loads(self.restored_state)
+        self._store_credentials = CredentialSource(config.store, variables, environment.common_variables(os.environ))
         with waits.on(f"waiting for the store {config.store}, which is slow to answer", is_store=True):
-            store = await prepare_store(config.store)
+            store = await prepare_store(config.store, self._store_credentials.get)
         try:
             async with claim_store(store, self.home, waits, take_over=config.take_over):
                 failure = await self._serve_store(node, store, waits, tcp_listener)
@@ -85,8 +96,10 @@ class Daemon(Service):
             is_attached=config.role.kind == "guest",
             max_running=config.max_running if config.role.kind == "guest" else None,
         )
-        self._supervisor_config = pickle.loads(self.restored_state) if self.restored_state else new
-        supervisor = self._supervisor = SupervisorManager(store, config.store, self._supervisor_config, waits)
+        self._supervisor_config = self._supervisor_config or new
+        supervisor = self._supervisor = SupervisorManager(
+            store, config.store, self._store_credentials, self._supervisor_config, waits
+        )
         gateway = Gateway(config, store, supervisor)
         if config.role.kind == "guest":
             self.follow_log(await check_attached_node(supervisor.actor, store, config.store))

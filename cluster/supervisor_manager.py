@@ -16,12 +16,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from shoal.actors import calls
 from shoal.actors.fleet import worker_names
 from shoal.actors.node_registry import NodeRegistry
+from shoal.actors.store_access import answer_requests
 from shoal.actors.supervisor import SupervisorActor
 from shoal.runtime.base.tasks import Signal
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Fenced, Unreachable
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.messages import SupervisorConfig
+from shoal.runtime.storage.credential_source import CredentialSource
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.retrying import RetryingStore
 from shoal.runtime.supervisor.autonomy_service import UserAutonomyService
@@ -47,7 +49,10 @@ FROZEN_CPU_SECONDS = 1.0
 
 
 class SupervisorManager:
-    def __init__(self, store: Store, store_url: str, config: SupervisorConfig, waits: Waits) -> None:
+    def __init__(
+        self, store: Store, store_url: str, store_credentials: CredentialSource, config: SupervisorConfig, waits: Waits
+    ) -> None:
+        self.store_credentials = store_credentials
         self.config = config
         self.waits = waits
         """The daemon's waits for the supervisor to start or to answer."""
@@ -62,6 +67,7 @@ class SupervisorManager:
         )
         self._handle = options.remote(store_url)
         self.actor = calls.proxy(SupervisorActor, self._handle)
+        self._sharing_credentials = asyncio.create_task(answer_requests(self._handle, store_credentials.get))
         self.users = self._service(UserService)
         self.maps = self._service(MapService)
         self.autonomy = self._service(UserAutonomyService)

@@ -72,6 +72,7 @@ def status(as_json: bool) -> None:
         client = GatewayClient(Home.find(), settings.Settings(), current_directory(), note)
     client.timeout = STATUS_SECONDS
     try:
+        client.offer_store_variables()
         found = client.call_once(routes.STATUS)
     except NoAnswer as error:
         raise ShoalError(f"{error}; try again, or stop it with `shoal down`") from None

@@ -8,6 +8,7 @@ import os
 import shoal
 from shoal.cluster.gateway.gateway import POLL_SECONDS, SHUT_DOWN, Gateway
 from shoal.cluster.gateway.router import QueryString, Router
+from shoal.runtime.config import environment
 from shoal.runtime.errors import ShoalError, Unreachable, UsageError
 from shoal.runtime.kernel import sandbox
 from shoal.runtime.protocol import requests, responses, routes
@@ -50,6 +51,17 @@ def _check_compatible(gateway: Gateway, body: requests.HelloRequest) -> None:
         raise UsageError(f"the running daemon uses the store {config.store}, not {body.store}; {RESTART_ADVICE}")
     if body.max_running not in (None, config.max_running):
         raise UsageError(f"the running daemon has SHOAL_MAX_RUNNING={config.max_running or 'unset'}; {RESTART_ADVICE}")
+
+
+@router.route(routes.OFFER_STORE_VARIABLES)
+async def offer_store_variables(
+    gateway: Gateway, body: requests.StoreVariablesRequest, query: QueryString
+) -> responses.Empty:
+    """This does not call the supervisor, which may be waiting for these credentials."""
+    if not query.identity.is_local:
+        raise UsageError("the store's credentials are taken only from the daemon's own account, on its machine")
+    gateway.supervisor.store_credentials.offer(environment.store_variables(body.variables, gateway.config.store))
+    return {}
 
 
 @router.route(routes.STATUS)

@@ -7,6 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from shoal.runtime.base import durable
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import UsageError
 
@@ -35,5 +36,5 @@ def write_private(file: Path, content: object) -> None:
     with open(descriptor, "w") as stream:
         json.dump(content, stream, indent=2)
         stream.flush()
-        os.fsync(descriptor)
+        durable.sync(descriptor)
     os.replace(temporary, file)

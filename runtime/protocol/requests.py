@@ -130,6 +130,10 @@ class HelloRequest(Body):
     caller: Caller | None = None
 
 
+class StoreVariablesRequest(Body):
+    variables: dict[str, str]
+
+
 class CollectRequest(Body):
     older_than: Seconds | None = None
 

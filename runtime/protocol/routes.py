@@ -71,6 +71,7 @@ SHUTDOWN = Route[None, responses.ShutdownResponse]("POST", "shutdown")
 DRAIN = Route[None, responses.DrainResponse]("POST", "cluster/drain")
 
 # The store
+OFFER_STORE_VARIABLES = Route[requests.StoreVariablesRequest, responses.Empty]("POST", "store/variables")
 UPLOAD_VALUE = Route[bytes, ValueJson]("PUT", "values", "person")
 DOWNLOAD_VALUE = Route[None, bytes]("GET", "values", "person")
 UPLOAD_WORKSPACE = Route[bytes, responses.Empty]("PUT", "workspace", "person")

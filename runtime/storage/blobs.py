@@ -20,7 +20,6 @@ class Blobs:
     async def write(self, data: bytes) -> str:
         """Store the data and return its key."""
         key = layout.blob(self._swarm, hashlib.sha256(data).hexdigest())
-        # Overwriting repairs a damaged copy, and resets the age that garbage collection looks at.
         await self._store.put(key, envelope.seal(data))
         return key
 

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from obstore.store import LocalStore
 
+from shoal.runtime.base import durable
 from shoal.runtime.errors import StoreUnavailable
 from shoal.runtime.storage import envelope, layout, reserve
 from shoal.runtime.storage.interface import ListedObject, as_store_unavailable
@@ -43,13 +44,23 @@ class FolderStore:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (root / layout.MARKER).exists():
             FolderStore(root)._write(layout.MARKER, envelope.seal(b""), overwrite=False)
-            _sync(str(root.parent))
+            durable.sync_path(str(root.parent))
 
     async def create(self, key: str, data: bytes) -> bool:
         return await self._run(lambda: self._write(key, data, overwrite=False))
 
     async def put(self, key: str, data: bytes) -> None:
-        await self._run(lambda: self._write(key, data, overwrite=True))
+        await self._run(lambda: self._touch_if_equal(key, data) or self._write(key, data, overwrite=True))
+
+    def _touch_if_equal(self, key: str, data: bytes) -> bool:
+        """Keep an equal file, and only reset the age that garbage collection looks at. A damaged one is not equal."""
+        path = f"{self._root}/{key}"
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.getsize(path) == len(data) and Path(path).read_bytes() == data:
+                os.utime(path)
+                durable.sync_path(os.path.dirname(path))  # its writer may not have done so yet
+                return True
+        return False
 
     async def get(self, key: str) -> bytes | None:
         return await self._run(lambda: self._read(key))
@@ -124,7 +135,7 @@ class FolderStore:
             with open(temporary, "xb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                durable.sync(file.fileno())
             (os.replace if overwrite else os.link)(temporary, path)
         except FileExistsError:
             written = False  # it may be from our own earlier attempt, so its folder is still synced
@@ -132,7 +143,7 @@ class FolderStore:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(temporary)
         for folder in changed:
-            _sync(folder)
+            durable.sync_path(folder)
         return written
 
 
@@ -144,11 +155,3 @@ def _make_folders(folder: str) -> list[str]:
     with contextlib.suppress(FileExistsError):
         os.mkdir(folder)
     return changed
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -54,6 +54,15 @@ def cached(digest: str) -> str:
     return f"{CACHE}/{digest}"
 
 
+def is_cached(key: str) -> bool:
+    return key.startswith(f"{CACHE}/")
+
+
+def is_named_by_content(key: str) -> bool:
+    """Return whether the key is a hash of the object, so that every write to it has the same bytes."""
+    return bool(BUNDLE_KEY.fullmatch(key) or WORKSPACE_KEY.fullmatch(key))
+
+
 def temporary(name: str) -> str:
     return f"{TEMPORARY}/{name}"
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
+from shoal.runtime.base import durable
 from shoal.runtime.base.text import clip
 from shoal.runtime.errors import WorkspaceError
 from shoal.runtime.kernel.interface import ExecEnvironment
@@ -133,7 +134,8 @@ class SharedFolders:
                         (home / RECORD_OF_DEPENDENCIES).unlink(missing_ok=True)
                         (home / "files").mkdir()
                         await build(home / "files")
-                        await asyncio.to_thread(os.sync)  # or a power cut could leave "ready" but lose files
+                        # Otherwise a power failure could leave "ready" but lose files.
+                        await asyncio.to_thread(durable.sync_tree, home)
                         (home / "ready").touch()
                         await asyncio.to_thread(sweep, self.folder)
             yield home / "files"

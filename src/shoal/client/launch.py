@@ -27,7 +27,7 @@ USUAL_START_SECONDS = 7.0
 START_SECONDS = 120.0
 STOP_SECONDS = 200.0
 MAX_LOG_BYTES = 5 * 2**20
-_PASSED_ON = ("TMPDIR", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR", "CUDA_VISIBLE_DEVICES")
+_PASSED_ON = ("TZ", "CUDA_VISIBLE_DEVICES")
 
 
 def running_daemon(home: Home) -> int | None:
@@ -120,9 +120,9 @@ def _read_last_status(pipe: IO[bytes], home: Home, notify: Callable[[str], None]
 def _daemon_environment(role: Role, store: str) -> dict[str, str]:
     """The daemon gets no provider's key, and no RAY_ variable that could point it at someone else's Ray cluster."""
     # Below `uv run`, Ray would upload the daemon's directory and start each worker through uv.
-    variables = forkserver.minimal_environment() | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-    for kind in environment.STORE_PREFIXES if role.kind == "member" else [store]:  # a member learns its store later
-        variables |= environment.store_variables(os.environ, kind)
+    variables = environment.common_variables(os.environ) | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    stores = environment.STORE_PREFIXES if role.kind == "member" else [store]  # a member learns its store later
+    variables |= environment.variables_for_daemon(os.environ, stores)
     rays_own = [name for name in os.environ if name.startswith("RAY_") and role.kind == "guest"]
     return variables | {name: os.environ[name] for name in (*_PASSED_ON, *rays_own) if name in os.environ}
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from shoal.runtime.base import durable
 from shoal.runtime.config.home import Home
 
 KEPT_SECONDS = 30 * 86_400
@@ -90,7 +91,7 @@ class MapResumeFile:
     def _add(self, line: bytes) -> None:
         self._file.write(line)
         self._file.flush()
-        os.fsync(self._file.fileno())
+        durable.sync(self._file.fileno())
 
 
 @contextlib.contextmanager

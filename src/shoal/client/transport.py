@@ -32,7 +32,7 @@ from shoal.runtime.models.providers import available_providers
 from shoal.runtime.protocol import routes
 from shoal.runtime.protocol.constants import PROTOCOL_VERSION
 from shoal.runtime.protocol.identity import USER_HEADER
-from shoal.runtime.protocol.requests import Caller, HelloRequest
+from shoal.runtime.protocol.requests import Caller, HelloRequest, StoreVariablesRequest
 from shoal.runtime.protocol.routes import Query, RequestT, ResponseT, Route, StreamRoute
 
 ItemT = TypeVar("ItemT")
@@ -170,6 +170,7 @@ class GatewayClient:
         settings = self.settings
         if not settings.gateway:
             launch.ensure_daemon(self.home, settings, self._notify)
+        self.offer_store_variables()
         # A daemon of version 0.1.0 compares `version`, and a later one compares `protocol`. Both say what to do.
         hello = HelloRequest(
             version=shoal.__version__, protocol=PROTOCOL_VERSION, store=settings.store, max_running=settings.max_running
@@ -181,6 +182,17 @@ class GatewayClient:
         if answer["resumed"]:
             self._notify(f"resumed {', '.join(answer['resumed'])}")
         self._greeted = self._has_answered = True
+
+    def offer_store_variables(self) -> None:
+        """Give a local daemon this shell's cloud variables, in case its own stop working. Raises Unreachable."""
+        variables = environment.variables_for_daemon(os.environ, environment.STORE_PREFIXES)
+        if variables and not self.settings.gateway:
+            try:
+                self.call_once(routes.OFFER_STORE_VARIABLES, StoreVariablesRequest(variables=variables))
+            except Unreachable:
+                raise
+            except ShoalError:
+                pass  # the daemon of an earlier release lacks this route
 
     @overload
     def call(self, route: Route[None, ResponseT], /, **query: Unpack[Query]) -> ResponseT: ...

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from shoal.client.map_resume import lock
+from shoal.runtime.base import durable
 from shoal.runtime.errors import UsageError
 
 
@@ -50,7 +50,7 @@ def replacing(path: Path, write: Callable[[BinaryIO], object]) -> Iterator[Binar
                 shutil.copymode(path, temporary)
             write(file)
             file.flush()
-            os.fsync(file.fileno())
+            durable.sync(file.fileno())
             temporary.replace(path)
         except BaseException:
             temporary.unlink(missing_ok=True)

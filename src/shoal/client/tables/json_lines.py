@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 from shoal.client.output import note
 from shoal.client.tables.files import replacing
 from shoal.client.tables.rows import Rows
+from shoal.runtime.base import durable
 from shoal.runtime.errors import AgentFailed, ShoalError, UsageError
 from shoal.runtime.packing import pack
 
@@ -169,6 +170,6 @@ class ResultWriter:
             while done < len(data):  # this overwrites a line that Ctrl+C kept from being recorded
                 done += os.pwrite(file.fileno(), data[done:], self._size + done)
             if self._is_durable:
-                os.fsync(file.fileno())
+                durable.sync(file.fileno())
         except OSError as error:
             raise ShoalError(f"cannot write the results ({error.strerror}); fix that, and run this again") from None

@@ -81,15 +81,16 @@ def _standard_input(is_named: bool) -> BinaryIO:
 
 
 def _download(url: str) -> Iterator[bytes]:
-    from shoal.runtime.storage.bucket import SCHEMES, BucketStore  # slow to import
+    from shoal.runtime.storage.bucket_client import download  # slow to import
+    from shoal.runtime.storage.clouds import CLOUDS
 
     scheme, _, path = url.partition("://")
     bucket, _, key = path.partition("/")
-    if scheme not in SCHEMES or not bucket or not key.strip("/"):
-        forms = ", ".join(f"{each}://BUCKET/KEY" for each in SCHEMES)
+    if scheme not in CLOUDS or not bucket or not key.strip("/"):
+        forms = ", ".join(f"{each}://BUCKET/KEY" for each in CLOUDS)
         raise UsageError(f"cannot read {url}; name a file, or an object as one of {forms}")
     try:
-        yield from BucketStore(f"{scheme}://{bucket}").download(key)
+        yield from download(f"{scheme}://{bucket}", key)
     except KeyError:
         raise UsageError(f"{url} does not exist; check the bucket and the key") from None
     except StoreUnavailable as error:
