@@ -109,6 +109,9 @@ class BaseSession(abc.ABC):
             self._log = await Log.claim(
                 self._store, name, AGENT_LOG, clock, epoch, lease.log_segments, probably_new=not lease.log_segments
             )
+        if usage := self._log.state.usage:  # after a crash, this is ahead of what the supervisor has recorded
+            self._caller.usage = dict(usage)
+            await self._caller.report_usage()
         if lease.is_map_item:
             self._log.max_delay = ITEM_WRITE_DELAY_SECONDS
         await self._work(self._log)
@@ -126,6 +129,8 @@ class BaseSession(abc.ABC):
             self._mailbox.add(directives.messages)
             if directives.recalls != self._caller.recalls:
                 self._caller.recall(directives.recalls)
+                if directives.wants_usage:
+                    self._tasks.spawn(self._caller.report_usage())
             if directives.repeat_status:
                 self._last_status = None
 

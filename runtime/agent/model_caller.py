@@ -13,7 +13,7 @@ from shoal.runtime.agent.block_lease import BlockLease, BlockPermit
 from shoal.runtime.agent.charging import billed_usage, charge
 from shoal.runtime.agent.genai_spans import Prompt
 from shoal.runtime.agent.recorder import Recorder
-from shoal.runtime.base.tasks import Tasks
+from shoal.runtime.base.tasks import Signal, Tasks
 from shoal.runtime.base.waits import Wait, Waits
 from shoal.runtime.errors import ModelError
 from shoal.runtime.models.failures import (
@@ -88,6 +88,10 @@ class ModelCaller:
         recorder: Recorder,
     ) -> None:
         self.recalls = 0
+        self.usage: dict[str, Usage] = {}
+        """The agent's usage by model. Unlike that in its log, it includes a call from the moment when that ends."""
+        self._unreserved_calls = 0
+        self._call_ended = Signal()
         self._agent_epoch = agent_epoch
         self._model = model
         self._supervisor = supervisor
@@ -110,6 +114,9 @@ class ModelCaller:
         ) as wait:
             while True:
                 held, began = await self._acquire(call.permit_request), clock()
+                if held.permit.max_output is None and held.permit.recalls < self.recalls:
+                    self._give_back(held)  # a limit may have been set since it was issued
+                    continue
                 call.has_answered_before |= held.permit.has_answered_before
                 try:
                     reply = await self._attempt(call, held, wait)
@@ -139,12 +146,13 @@ class ModelCaller:
 
         wait.text = f"waiting for {call.permit_request.model} to answer"
         outcome = CallOutcome(spend=None)  # this is reported if the call is cancelled
+        usage, is_unreserved = None, held.permit.max_output is None
+        self._unreserved_calls += is_unreserved
         try:
             request = call.request_with_cap(held.permit.max_output)
             reply = await self._recorder.attempt(self._model, request, on_chunk, call.prompt)
-            outcome = CallOutcome(
-                reply.usage, charge(call.permit_request, reply.usage, reply.unreported), rate=reply.rate
-            )
+            usage = reply.usage
+            outcome = CallOutcome(usage, charge(call.permit_request, usage, reply.unreported), rate=reply.rate)
             return reply
         except CallFailed as failure:
             outcome = _outcome_of(failure, call)
@@ -152,6 +160,7 @@ class ModelCaller:
                 call.on_waste(str(failure), usage)
             raise
         finally:
+            self._count(call.permit_request.model, usage, is_unreserved)
             if isinstance(held, BlockPermit):
                 held.lease.release(held, outcome)
             elif outcome.usage and outcome.rate == RateHints() and self._may_keep(held):
@@ -161,6 +170,23 @@ class ModelCaller:
                 if outcome.throttled or outcome.pause:  # the supervisor must know before the next permit request
                     self.recall(self.recalls)
                     await self.settled()
+
+    def _count(self, model: str, usage: Usage | None, was_unreserved: bool) -> None:
+        if usage:
+            self.usage[model] = self.usage[model] + usage if model in self.usage else usage
+        self._unreserved_calls -= was_unreserved
+        self._call_ended.notify()
+
+    async def report_usage(self) -> None:
+        """Wait until the calls that have no reservation have ended, and tell the supervisor what was used."""
+        await self._call_ended.until(lambda: not self._unreserved_calls)
+        await self._supervisor.report_usage(self._agent_epoch, self.recalls, dict(self.usage))
+
+    def _give_back(self, held: _HeldPermit | BlockPermit) -> None:
+        if isinstance(held, BlockPermit):
+            held.lease.release(held, CallOutcome())
+        else:
+            self._release(held.serial, CallOutcome())
 
     def _may_keep(self, held: _HeldPermit) -> bool:
         return held.permit.may_keep and held.permit.recalls >= self.recalls

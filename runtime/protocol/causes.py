@@ -26,6 +26,8 @@ class Pause(Frozen):
 
     reason: str
     cause: StopCause
+    needed_cost: float | None = None
+    """At a daily limit, the dollars that must be left for the swarm to continue. None means that no amount will do."""
 
     @property
     def with_advice(self) -> str:
@@ -35,6 +37,8 @@ class Pause(Frozen):
     @property
     def with_map_advice(self) -> str:
         """The same for a user's map, whose results are written only by the command or call that started it."""
+        if self.cause.code == "daily_limit":
+            return f"{self.reason}; to get its results then, run the same map again"
         higher = ", with a higher limit" if self.cause.code == "limit" else ""
         return f"{self.reason}; to go on, run the same map again{higher}"
 

@@ -29,6 +29,7 @@ CauseCode = Literal[
     "quota",
     "credentials",
     "key_refused",
+    "daily_limit",
 ]
 Verdict = Literal["approve", "reject"]
 QuestionKind = Literal["question", "plan", "cell", "command"]

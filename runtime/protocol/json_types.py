@@ -64,6 +64,7 @@ class StopCauseJson(TypedDict):
 class PauseJson(TypedDict):
     reason: str
     cause: StopCauseJson
+    needed_cost: float | None
 
 
 class ResultJson(TypedDict):

@@ -430,6 +430,8 @@ class AgentDirectives:
     """The swarm's autonomy settings."""
     harness: int
     """A version number that changes whenever the harness does."""
+    wants_usage: bool = False
+    """Whether the agent must answer a recall by calling `report_usage`."""
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,9 @@ class SupervisorApi(Protocol):
     async def settle(self, agent_epoch: AgentEpoch, serial: int, outcome: CallOutcome) -> None:
         """Report the outcome of a permitted model call, which releases its reservation."""
 
+    async def report_usage(self, agent_epoch: AgentEpoch, recalls: int, usage: dict[str, Usage]) -> None:
+        """Report the agent's usage, now that it has seen this recall and has no call that lacks a reservation."""
+
     async def renew_block(self, agent_epoch: AgentEpoch, serial: int, request: BlockRequest) -> PermitBlock | None:
         """Settle a block of permits and get the next, without waiting. None means that the agent now holds none."""
 

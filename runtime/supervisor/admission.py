@@ -12,6 +12,8 @@ Calls that need the same small budget at once each get a share of it, as a lower
 waits for the calls in flight, which may cost less than they reserved. Then it runs with whatever cap is left. If that
 is too little, the swarm is paused.
 
+A daily limit is one more budget, which several swarms have in common (`daily_budgets.py`).
+
 With no budget and no shortage of slots, an agent may keep its permit for later calls, which saves a round trip for
 each. Raising `Placement.recalls` tells the agent to give such permits back.
 
@@ -23,12 +25,14 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import math
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from shoal.runtime.errors import LimitReached, ModelError
-from shoal.runtime.protocol.causes import Pause, StopCause
+from shoal.runtime.models.types import Usage
+from shoal.runtime.protocol.causes import Pause
 from shoal.runtime.protocol.permits import (
     BlockRequest,
     CallOutcome,
@@ -39,13 +43,13 @@ from shoal.runtime.protocol.permits import (
     provider_of,
 )
 from shoal.runtime.supervisor.budget_margin import BudgetMargin
+from shoal.runtime.supervisor.daily_budgets import DailyBudgets
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.model_limits import Slot
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.rate_limiter import Allowance, RateLimiter
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.swarm import budget
-from shoal.runtime.swarm.state import AgentRecord
 
 WAIT_SECONDS = 10.0
 TICK_SECONDS = 0.1
@@ -72,6 +76,7 @@ class _SwarmIndex:
 
     answered: set[str]
     """The providers that have answered any of its agents."""
+    margin: BudgetMargin
     reserving: set[Placement] = field(default_factory=set)
     """The loaded agents that have a reservation for a call in flight."""
     awaiting_budget: dict[_Call, None] = field(default_factory=dict)
@@ -83,14 +88,16 @@ class _SwarmIndex:
     reserving_under: Counter[str] = field(default_factory=Counter)
     """For each agent, how many of itself and its descendants are in `reserving`."""
     longest_reply: int = 0
-    margin: BudgetMargin = field(default_factory=BudgetMargin)
 
 
 class Admission:
     """Gives out permits for model calls. An agent numbers its calls with `serial`, so a request is safe to repeat."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, daily: DailyBudgets) -> None:
         self._scheduler = scheduler
+        self._daily = daily
+        self._unreserved: set[Placement] = set()
+        """The agents that may have made calls with no reservation, which their recorded usage does not include."""
         self._limiters: dict[str, RateLimiter] = {}
         self._calls: dict[Placement, dict[int, _Call]] = {}
         self._by_slot: dict[Slot, _Call] = {}
@@ -173,41 +180,61 @@ class Admission:
         """Return whether the call has nothing more to wait for, from the rate limiter or from a budget."""
         if call.slot.granted is None:
             return call.request.has_fallback and call.limiter.limits_of(call.slot.model).is_failing
-        index, fit = self._index(call.placement.swarm), self._fit(call)
+        swarm = call.placement.swarm
+        if self._daily.awaits_reports(swarm):
+            return False
+        daily = self._daily.budget_of(swarm)
+        index, fit = self._index(swarm), self._fit(call, daily)
         if index.repeats and call not in index.repeats and (fit.shortage or fit.is_share):
             return False
+        if daily and fit.shortage and fit.shortage.limit is None:
+            return call.request.price is None or not self._has_cost_in_flight(daily)
         return not (fit.shortage and index.reserving_under[fit.shortage.owner.id])
 
-    def _fit(self, call: _Call) -> budget.Fit:
+    def _has_cost_in_flight(self, daily: budget.DailyBudget) -> bool:
+        callers = (one for swarm in self._daily.swarms_under(daily) for one in self._index(swarm).reserving)
+        return any(spend.cost for caller in callers for spend in caller.reservations.values())
+
+    def _calls_under(self, swarm: LoadedSwarm, limit: budget.Budget) -> int:
+        """Count the unsettled calls that need a budget of this swarm."""
+        if isinstance(limit, budget.DailyBudget):
+            return sum(self._index(other).calls_under[other.id] for other in self._daily.swarms_under(limit))
+        return self._index(swarm).calls_under[limit.member.id]
+
+    def _is_metered(self, placement: Placement) -> bool:
+        state = placement.swarm.state
+        return self._daily.is_limited(state.person) or budget.is_metered(state, placement.member)
+
+    def _fit(self, call: _Call, daily: budget.DailyBudget | None) -> budget.Fit:
         swarm = call.placement.swarm
-        index = self._index(swarm)
+        longest_reply = self._index(swarm).longest_reply
 
-        def has_other_calls(owner: AgentRecord) -> bool:
-            return index.calls_under[owner.id] > 1
+        def has_other_calls(limit: budget.Budget) -> bool:
+            return self._calls_under(swarm, limit) > 1
 
-        return budget.fit(swarm.state, call.placement.member, call.request, has_other_calls, index.longest_reply)
+        return budget.fit(swarm.state, call.placement.member, call.request, has_other_calls, longest_reply, daily)
 
     def _decide(self, call: _Call, serial: int) -> Permit | None:
         """Issue a permit, with a reservation if a budget applies. Returns None after pausing the swarm at a limit."""
         placement, request = call.placement, call.request
-        swarm, member = placement.swarm, placement.member
+        swarm = placement.swarm
         if call.slot.granted is None:
             raise ModelError(f"{request.model} is refusing every call")
-        if not budget.is_metered(swarm.state, member):
+        if not self._is_metered(placement):
+            self._unreserved.add(placement)
             # A call on a kept permit is not reported, and the provider's first answer must be.
             has_answered = request.provider in self._index(swarm).answered
             if may_keep := has_answered and call.limiter.is_unconstrained(self._loop.time()):
                 self._keeping_permits.setdefault(call.limiter, set()).add(placement)
             return self._permit(placement, request, None, may_keep=may_keep)
-        fit = self._fit(call)
+        fit = self._fit(call, self._daily.budget_of(swarm))
         if fit.shortage is None or fit.max_output >= request.min_output:
             call.is_within_margin = self._index(swarm).margin.reserve(placement, serial, fit.reservation, request.turn)
             self._index_reservations(placement)
             return self._permit(placement, request, fit.max_output)
-        reason = f"it reached {fit.shortage.description}"
         if fit.shortage.owner.parent:
-            raise LimitReached(reason)
-        self.pause(swarm, reason, StopCause(code="limit", limit=fit.shortage.limit))
+            raise LimitReached(fit.shortage.reason)
+        self.pause(swarm, fit.shortage.pause)
         return None
 
     def _permit(
@@ -252,7 +279,7 @@ class Admission:
                 for waiter in map(self._by_slot.__getitem__, call.limiter.waiting()):
                     waiter.placement.swarm.notify(waiter.placement.member.id)
         if outcome.pause and needs_user and not placement.leaving:  # one that is leaving may have had an old key
-            self.pause(placement.swarm, outcome.pause.reason, outcome.pause.cause)
+            self.pause(placement.swarm, outcome.pause)
 
     def renew_block(self, placement: Placement, serial: int, request: BlockRequest) -> PermitBlock | None:
         """Settle an agent's block and give it the next. The log must be flushed before the agent gets the answer."""
@@ -285,9 +312,11 @@ class Admission:
         """Allow what the limits have room for. With no room, the block only holds the calls that are running."""
         placement, report, now = call.placement, request.report, self._loop.time()
         swarm, member = placement.swarm, placement.member
-        wanted = request.concurrency if _may_call(placement) else 0
+        wanted = request.concurrency if _may_call(placement) and not self._daily.awaits_reports(swarm) else 0
         allowance = call.limiter.allowance(call.slot, wanted, request.call.likely_tokens, now)
-        is_metered, fit = budget.is_metered(swarm.state, member), None
+        # Calls that began with no reservation are counted by the usage report, and must not be counted twice.
+        will_report = placement in self._daily.awaited_reports and request.replaces not in placement.reservations
+        is_metered, fit = self._is_metered(placement) and not will_report, None
         if is_metered and allowance.calls:
             fit = self._fit_block(placement, replace(request, concurrency=allowance.concurrency))
             may_grow = allowance.may_grow and fit is not None and fit.concurrency == allowance.concurrency
@@ -305,22 +334,25 @@ class Admission:
             swarm.decide(lambda rules: rules.reserve(member, epoch, serial, reserved, turn))
             self._index_reservations(placement)
             self._index(swarm).margin.resize(swarm)
+        else:
+            self._unreserved.add(placement)
         permit, tokens = self._permit(placement, request.call, cap), allowance.tokens + report.running_tokens
         return PermitBlock(serial, permit, allowance.concurrency, allowance.calls, tokens, spend, allowance.may_grow)
 
     def _fit_block(self, placement: Placement, request: BlockRequest) -> budget.BlockFit | None:
-        index = self._index(placement.swarm)
-        if index.repeats or any(self._fit(call).shortage for call in index.awaiting_budget):
+        swarm = placement.swarm
+        index, daily = self._index(swarm), self._daily.budget_of(swarm)
+        if index.repeats or any(self._fit(call, daily).shortage for call in index.awaiting_budget):
             return None  # those calls wait until nothing is reserved, so a block must not keep them waiting
         reserved = None if request.replaces is None else placement.reservations.get(request.replaces)
         refund = reserved - request.report.spend if reserved else Spend()
-        state = placement.swarm.state
-        is_alone = index.calls_under[state.root.id] == len(self._calls[placement])
-        return budget.fit_block(state, placement.member, request, refund, is_alone, index.longest_reply)
+        calls = self._calls_under(swarm, daily) if daily else index.calls_under[swarm.state.root.id]
+        is_alone = calls == len(self._calls[placement])
+        return budget.fit_block(swarm.state, placement.member, request, refund, is_alone, index.longest_reply, daily)
 
-    def pause(self, swarm: LoadedSwarm, reason: str, cause: StopCause) -> None:
+    def pause(self, swarm: LoadedSwarm, pause: Pause) -> None:
         """Pause a swarm. Calls in flight and running cells finish, but no others begin."""
-        swarm.decide(lambda rules: rules.pause(Pause(reason=reason, cause=cause)))
+        swarm.decide(lambda rules: rules.pause(pause))
         self.recall(swarm)
 
     def recall(self, swarm: LoadedSwarm) -> None:
@@ -334,6 +366,29 @@ class Admission:
             placement.recalls += 1
             swarm.notify(placement.member.id)
 
+    def apply_limits(self, swarm: LoadedSwarm) -> None:
+        """Recall the permits that were granted under earlier limits, and ask for the usage that a daily limit needs."""
+        for placement in self._scheduler.placements_in(swarm):
+            if placement.just_adopted:
+                self._unreserved.add(placement)
+            if placement in self._unreserved and self._daily.is_limited(swarm.state.person):
+                self._daily.awaited_reports[placement] = placement.recalls + 1
+            else:
+                self._stop_awaiting_report(placement)
+        self.recall(swarm)
+
+    async def report_usage(self, placement: Placement, recalls: int, usage: dict[str, Usage]) -> None:
+        """Store an agent's usage, and then let the calls go on that were waiting for it."""
+        await placement.swarm.commit(lambda rules: rules.record_usage(placement.member, usage))
+        if recalls >= self._daily.awaited_reports.get(placement, math.inf):
+            self._unreserved.discard(placement)
+            self._stop_awaiting_report(placement)
+
+    def _stop_awaiting_report(self, placement: Placement) -> None:
+        if self._daily.awaited_reports.pop(placement, None) is not None:
+            self._daily.reports_changed.notify()
+            self._wake_budget_waiters(placement.swarm)
+
     def note_idle(self, placement: Placement) -> None:
         """Note that an agent has ended its turn or has unloaded, and so needs no margin."""
         self._index(placement.swarm).margin.remove_caller(placement)
@@ -341,7 +396,7 @@ class Admission:
     def _index(self, swarm: LoadedSwarm) -> _SwarmIndex:
         if swarm not in self._by_swarm:
             models = {model for member in swarm.state.members.values() for model in member.usage}
-            self._by_swarm[swarm] = _SwarmIndex(answered=set(map(provider_of, models)))
+            self._by_swarm[swarm] = _SwarmIndex(set(map(provider_of, models)), BudgetMargin(self._daily.largest_margin))
         return self._by_swarm[swarm]
 
     def _index_reservations(self, placement: Placement, is_loaded: bool = True) -> None:
@@ -358,8 +413,9 @@ class Admission:
             self._wake_budget_waiters(call.placement.swarm)
 
     def _wake_budget_waiters(self, swarm: LoadedSwarm) -> None:
-        for call in self._index(swarm).awaiting_budget:
-            swarm.notify(call.placement.member.id)
+        for other in self._daily.swarms_sharing_with(swarm):
+            for call in self._index(other).awaiting_budget:
+                other.notify(call.placement.member.id)
 
     def _end_call(self, placement: Placement, serial: int, outcome: CallOutcome) -> None:
         if call := self._calls.get(placement, {}).pop(serial, None):
@@ -377,6 +433,8 @@ class Admission:
         for placements in self._keeping_permits.values():
             placements.discard(placement)
         self._index_reservations(placement, is_loaded=False)
+        self._unreserved.discard(placement)
+        self._stop_awaiting_report(placement)
         self._loop.call_soon(self.note_idle, placement)  # it may write, and the caller may be a cancelled task
         if placement.reservations:
             self._wake_budget_waiters(placement.swarm)

@@ -32,6 +32,7 @@ from shoal.runtime.protocol.supervisor_api import SupervisorApi
 from shoal.runtime.supervisor import views
 from shoal.runtime.supervisor.admission import Admission
 from shoal.runtime.supervisor.cleanup import Cleaner
+from shoal.runtime.supervisor.daily_budgets import DailyBudgets
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.swarm import budget, events, family, goals, provider_batches, questions, timers
@@ -51,7 +52,10 @@ class AgentService(SupervisorApi):
     so that an agent never acts on something that a crash could undo.
     """
 
-    def __init__(self, scheduler: Scheduler, admission: Admission, cleaner: Cleaner, clock: Clock) -> None:
+    def __init__(
+        self, scheduler: Scheduler, admission: Admission, daily: DailyBudgets, cleaner: Cleaner, clock: Clock
+    ) -> None:
+        self._daily = daily
         self._admission = admission
         self._clock = clock
         self._scheduler = scheduler
@@ -101,6 +105,7 @@ class AgentService(SupervisorApi):
             placement.just_adopted,
             swarm.state.conduct,
             self._scheduler.harness.version(swarm),
+            placement in self._daily.awaited_reports,
         )
         placement.just_adopted = False
         await swarm.log.flush()
@@ -144,6 +149,9 @@ class AgentService(SupervisorApi):
         self._admission.settle(caller, serial, outcome)
         await caller.swarm.log.flush()
 
+    async def report_usage(self, agent_epoch: AgentEpoch, recalls: int, usage: dict[str, Usage]) -> None:
+        await self._admission.report_usage(await self._deciding_caller(agent_epoch), recalls, usage)
+
     async def renew_block(self, agent_epoch: AgentEpoch, serial: int, request: BlockRequest) -> PermitBlock | None:
         caller = await self._deciding_caller(agent_epoch)
         block = self._admission.renew_block(caller, serial, request)
@@ -158,10 +166,14 @@ class AgentService(SupervisorApi):
     async def reserve_provider_batch(
         self, agent_epoch: AgentEpoch, request: ProviderBatchRequest
     ) -> ProviderBatch | None:
-        caller, epoch, now = await self._deciding_caller(agent_epoch), agent_epoch.epoch, self._clock()
+        while self._daily.awaits_reports((caller := await self._deciding_caller(agent_epoch)).swarm):
+            await self._daily.reports_changed.until(lambda: not self._daily.awaits_reports(caller.swarm), WAIT_SECONDS)
+        epoch, now, daily = agent_epoch.epoch, self._clock(), self._daily.budget_of(caller.swarm)
         if caller.leaving:  # this may be a delayed duplicate, whose batch nobody would send
             return None
-        batch = caller.swarm.decide(lambda rules: provider_batches.reserve(rules, caller.member, epoch, request, now))
+        batch = caller.swarm.decide(
+            lambda rules: provider_batches.reserve(rules, caller.member, epoch, request, now, daily)
+        )
         if batch is None:
             self._scheduler.unload(caller)
         await caller.swarm.log.flush()
@@ -183,7 +195,7 @@ class AgentService(SupervisorApi):
 
     async def pause(self, agent_epoch: AgentEpoch, pause: Pause) -> None:
         swarm = (await self._deciding_caller(agent_epoch)).swarm
-        self._admission.pause(swarm, pause.reason, pause.cause)
+        self._admission.pause(swarm, pause)
         await swarm.log.flush()
 
     async def token(self, agent_epoch: AgentEpoch, base_url: str, refused: str | None) -> str:
@@ -353,7 +365,7 @@ class AgentService(SupervisorApi):
         return {
             **total(usage).model_dump(),
             "agents": state.agent_count,
-            **budget.left(state, caller.member, self._clock()),
+            **budget.left(state, caller.member, self._clock(), self._daily.budget_of(caller.swarm)),
         }
 
     def _agent_info(self, caller: Placement, member: AgentRecord) -> AgentInfo:

@@ -9,6 +9,7 @@ The margin does not count against the budget before a crash, so it never changes
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shoal.runtime.protocol.permits import Spend
@@ -31,7 +32,9 @@ class _UnstoredCall:
 class BudgetMargin:
     """Logs the reservations of one swarm's calls, and keeps those that are not stored within the swarm's margin."""
 
-    def __init__(self) -> None:
+    def __init__(self, largest_cost: Callable[[LoadedSwarm], float]) -> None:
+        self._largest_cost = largest_cost
+        """Returns the most that the daily limits allow the margin to be."""
         self._unstored: dict[tuple[int, int], _UnstoredCall] = {}
         """The calls that were permitted before their reservations were stored, by epoch and serial number."""
         self._changed_at = 0
@@ -75,7 +78,7 @@ class BudgetMargin:
 
     def resize(self, swarm: LoadedSwarm, reservation: Spend = NO_SPEND) -> None:
         """Lower the margin if the budget has become too small for it, or raise it for calls with this reservation."""
-        self._set(swarm, budget.margin_for(swarm.state, reservation))
+        self._set(swarm, budget.margin_for(swarm.state, reservation, self._largest_cost(swarm)))
 
     def clear(self, swarm: LoadedSwarm) -> None:
         """Set the margin to nothing, which also stores every deferred event."""

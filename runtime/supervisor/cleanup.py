@@ -84,7 +84,7 @@ class Cleaner:
             if swarm := self._swarms.loaded.get(entry.id):
                 if swarm.ref_count or (swarm.state.config and not swarm.state.is_settled(swarm.state.root)):
                     return False
-                await self._swarms.loaded.pop(entry.id).log.close()
+                await self._swarms.forget(swarm).log.close()
             self._swarms.log.append(registry.Dropped(swarm=entry.id))
             self._swarms.grants.pop(entry.id, None)
             await self._swarms.log.flush()

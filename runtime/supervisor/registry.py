@@ -13,6 +13,7 @@ from pydantic import Field
 
 from shoal.runtime.base.values import Value
 from shoal.runtime.storage.log import LogEvent, LogType
+from shoal.runtime.swarm.daily_spend import DailyLimits, DailySpend
 
 REMOVED_KEPT = 10_000
 
@@ -67,6 +68,19 @@ class SwarmOwnerChanged(LogEvent):
     owner: str | None
 
 
+class SpendRecorded(LogEvent):
+    """The swarm is about to leave memory. These figures replace any that were recorded for it before."""
+
+    kind: Literal["spend_recorded"] = "spend_recorded"
+    swarm: str
+    spend: DailySpend
+
+
+class DailyLimitsSet(LogEvent):
+    kind: Literal["daily_limits_set"] = "daily_limits_set"
+    limits: DailyLimits
+
+
 class Dropped(LogEvent):
     """The user removed the swarm. Its objects stay for as long as a fork refers to them."""
 
@@ -82,7 +96,16 @@ class Purged(LogEvent):
 
 
 RegistryEvent = Annotated[
-    Claimed | Registered | Woke | Slept | SwarmRenamed | SwarmOwnerChanged | Dropped | Purged,
+    Claimed
+    | Registered
+    | Woke
+    | Slept
+    | SwarmRenamed
+    | SwarmOwnerChanged
+    | SpendRecorded
+    | DailyLimitsSet
+    | Dropped
+    | Purged,
     Field(discriminator="kind"),
 ]
 
@@ -100,6 +123,8 @@ class SwarmEntry:
     active_at: float = 0.0
     log_segments: int = 0
     owner: str | None = None
+    spend: DailySpend | None = None
+    """Its figures from when it was last unloaded."""
 
 
 @dataclass
@@ -111,13 +136,21 @@ class Registry:
     registered: int = 0
     removed: dict[str, None] = field(default_factory=dict)
     """The ids of the most recently removed swarms. A node that was offline may still have their folders."""
+    removed_spend: DailySpend = field(default_factory=DailySpend)
+    daily_limits: DailyLimits = field(default_factory=DailyLimits)
 
     def __post_init__(self) -> None:
         self.by_name = {entry.name: entry for entry in self.swarms.values() if not entry.dropped}
 
+    def daily_spends(self) -> dict[str, DailySpend]:
+        """Return the recorded figures of each swarm by id, and those of the removed swarms under an empty id."""
+        return {"": self.removed_spend} | {id: entry.spend for id, entry in self.swarms.items() if entry.spend}
+
     def apply(self, event: RegistryEvent) -> None:
         if isinstance(event, Claimed):
             self.owner = event
+        elif isinstance(event, DailyLimitsSet):
+            self.daily_limits = event.limits
         elif isinstance(event, Registered):
             entry = SwarmEntry(event.swarm, event.name, event.source, active_at=event.at, owner=event.owner)
             self.swarms[entry.id] = self.by_name[entry.name] = entry
@@ -127,9 +160,16 @@ class Registry:
             self._change(known, event)
 
     def _change(
-        self, entry: SwarmEntry, event: Woke | Slept | SwarmRenamed | SwarmOwnerChanged | Dropped | Purged
+        self,
+        entry: SwarmEntry,
+        event: Woke | Slept | SwarmRenamed | SwarmOwnerChanged | SpendRecorded | Dropped | Purged,
     ) -> None:
+        if isinstance(event, Dropped | Purged) and entry.spend:
+            self.removed_spend.merge(entry.spend)
+            entry.spend = None
         match event:
+            case SpendRecorded():
+                entry.spend = event.spend
             case Woke():
                 entry.awake, entry.listing = True, None
             case Slept():

@@ -11,7 +11,7 @@ from shoal.runtime.base.tasks import Clock, Tasks, map_concurrently
 from shoal.runtime.base.text import format_duration
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Damaged, Fenced, NewerFormat
-from shoal.runtime.protocol.causes import StopCause
+from shoal.runtime.protocol.causes import Pause, StopCause
 from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
@@ -23,6 +23,7 @@ from shoal.runtime.supervisor.admission import Admission
 from shoal.runtime.supervisor.agent_service import AgentService
 from shoal.runtime.supervisor.autonomy_service import UserAutonomyService
 from shoal.runtime.supervisor.cleanup import Cleaner
+from shoal.runtime.supervisor.daily_budgets import DailyBudgets
 from shoal.runtime.supervisor.fleet import Fleet
 from shoal.runtime.supervisor.harness_service import HarnessService
 from shoal.runtime.supervisor.hooks import Hooks
@@ -31,6 +32,7 @@ from shoal.runtime.supervisor.map_service import MapService
 from shoal.runtime.supervisor.provider_batch_poller import ProviderBatchPoller
 from shoal.runtime.supervisor.registry import REGISTRY_LOG, Registry, RegistryEvent, SwarmEntry
 from shoal.runtime.supervisor.scheduler import Scheduler
+from shoal.runtime.supervisor.spending_service import SpendingService
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.user_service import UserService
 from shoal.runtime.supervisor.view_service import ViewService
@@ -66,10 +68,12 @@ class Supervisor:
         self.maps = MapService(self._swarms)
         self.autonomy = UserAutonomyService(self._swarms, clock)
         self._clock = clock
-        self._admission = Admission(self._scheduler)
+        daily = DailyBudgets(self._swarms, clock)
+        self._admission = Admission(self._scheduler, daily)
+        self.spending = SpendingService(self._swarms, self._scheduler, self._admission, daily, clock)
         self.users = UserService(waits, self._swarms, self._scheduler, self._admission)
         self.cleaner = Cleaner(store, self._swarms, self.users, fleet, clock)
-        self.agents = AgentService(self._scheduler, self._admission, self.cleaner, clock)
+        self.agents = AgentService(self._scheduler, self._admission, daily, self.cleaner, clock)
 
     def _review(self, swarm: LoadedSwarm, member: AgentRecord) -> None:
         self._scheduler.review(swarm, member)
@@ -122,6 +126,7 @@ class Supervisor:
                 self._scheduler.adopt(
                     worker, agent_epoch, swarms.loaded.get(layout.swarm_of(agent_epoch.agent) if agent_epoch else "")
                 )
+            self.spending.apply_limits()
         self._tasks.spawn(self._scheduler.run())
         self._tasks.spawn(self._watch_registry())
         self._tasks.spawn(self._watch_swarms())
@@ -142,6 +147,7 @@ class Supervisor:
             await asyncio.sleep(WATCH_SECONDS)
             monitor.tick(self._scheduler.placements.values())
             swarms.expire_grants()
+            self.spending.tick()
             for swarm in swarms.loaded.values():
                 if swarm.log.is_abandoned:
                     if swarm not in reloading:
@@ -162,7 +168,7 @@ class Supervisor:
         most = state.settings.limits.max_time
         if most and not state.pause and not state.is_settled(state.root) and state.seconds_worked(now) >= most:
             reason = f"it reached its limit of {format_duration(most)} (--max-time)"
-            self._admission.pause(swarm, reason, StopCause(code="limit", limit="max_time"))
+            self._admission.pause(swarm, Pause(reason=reason, cause=StopCause(code="limit", limit="max_time")))
         if state.pause and now - state.active_at > state.settings.idle_unload:
             for placement in self._scheduler.placements_in(swarm):
                 self._scheduler.unload(placement)

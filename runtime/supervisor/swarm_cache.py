@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import difflib
 import itertools
 import json
@@ -205,6 +206,7 @@ class SwarmCache:
         swarm = self.loaded[entry.id] = LoadedSwarm(entry.id, log, self._on_change, self._on_result)
         swarm.decide(lambda rules: _sync_root_name(rules, entry.name))  # this also queues the agents with work
         swarm.decide(SwarmRules.charge_margin)
+        swarm.decide(_end_outdated_pause)
         self._sync_owner(swarm)
         self.swarm_loaded.notify()
         return swarm
@@ -215,7 +217,7 @@ class SwarmCache:
             if self.loaded.get(swarm.id) is not swarm:
                 return
             await evict(swarm)
-            await self.loaded.pop(swarm.id).log.close()
+            await self.forget(swarm).log.close()
             try:
                 reloaded = await self._load(self.log.state.swarms[swarm.id])
             except (Damaged, NewerFormat):  # `_load` has recorded it in `broken`
@@ -243,8 +245,14 @@ class SwarmCache:
             listing = await Blobs(self._store, swarm.id).save(Packed("json", rows))
             active_at, segments = swarm.state.active_at, swarm.log.segments
             self.log.append(registry.Slept(swarm=swarm.id, listing=listing, active_at=active_at, log_segments=segments))
-        del self.loaded[swarm.id]
-        await swarm.log.close()
+        await self.forget(swarm).log.close()
+
+    def forget(self, swarm: LoadedSwarm) -> LoadedSwarm:
+        """Take a swarm out of `loaded`, and return it. From now on the registry counts what it has spent."""
+        spend = swarm.state.daily
+        if (spend.usage or spend.costs) and spend != self.log.state.swarms[swarm.id].spend:
+            self.log.append(registry.SpendRecorded(swarm=swarm.id, spend=copy.deepcopy(spend)))
+        return self.loaded.pop(swarm.id)
 
 
 def _may_unload(swarm: LoadedSwarm) -> bool:
@@ -254,6 +262,13 @@ def _may_unload(swarm: LoadedSwarm) -> bool:
     return state.config is None or (
         state.is_settled(state.root) and not any(member.must_be_loaded for member in state.members.values())
     )
+
+
+def _end_outdated_pause(rules: SwarmRules) -> None:
+    """A swarm that was stopped at a daily limit must not still be paused when it gets its next task."""
+    state = rules.state
+    if state.pause and state.pause.cause.code == "daily_limit" and state.is_settled(state.root):
+        rules.end_pause()
 
 
 def _sync_root_name(rules: SwarmRules, name: str) -> None:

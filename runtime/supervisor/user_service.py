@@ -14,7 +14,7 @@ from shoal.runtime.base.values import Value
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import ShoalError, UsageError
 from shoal.runtime.models.types import ModelSpec
-from shoal.runtime.protocol.causes import KEY_CAUSES, StopCause
+from shoal.runtime.protocol.causes import KEY_CAUSES, Pause, StopCause
 from shoal.runtime.protocol.constants import LimitName
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.identity import Identity
@@ -25,7 +25,8 @@ from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.token_cache import TokenCache
-from shoal.runtime.swarm import goals, plans, steering
+from shoal.runtime.swarm import budget, goals, plans, steering
+from shoal.runtime.swarm.daily_spend import NO_OWNER
 from shoal.runtime.swarm.rules import SwarmRules
 from shoal.runtime.swarm.state import AgentRecord
 from shoal.runtime.swarm.steps import Steps
@@ -57,6 +58,8 @@ class UserService:
 
         `instruction` gives its autonomy settings and its goal.
         """
+        if self._swarms.log.state.daily_limits.apply_to(credentials.user or NO_OWNER):
+            budget.check_priced_for_daily_limit(config)
         entry = self._swarms.register(swarm_id, name, task.branch.source if task.branch else None, credentials.user)
         async with self._swarms.open(entry) as swarm:
             swarm.credentials = credentials
@@ -128,14 +131,14 @@ class UserService:
                 yield from rules.resume_in_steps(top)
 
             await swarm.decide_in_steps(resume)
-            self._admission.recall(swarm)  # these permits were granted under the old limits
+            self._admission.apply_limits(swarm)
             self._scheduler.reschedule()
             await swarm.log.flush()
             return top.assignment
 
     async def pause(self, reference: str) -> None:
         async with self._swarms.open(self._swarms.entry(reference)) as swarm:
-            self._admission.pause(swarm, "the user paused it", StopCause(code="user"))
+            self._admission.pause(swarm, Pause(reason="the user paused it", cause=StopCause(code="user")))
             await swarm.log.flush()
 
     # Unloading

@@ -1,4 +1,4 @@
-"""Work out whether a model call fits the limits of its swarm, of its agent and of that agent's ancestors.
+"""Work out whether a model call fits the limits of its swarm, of its agent and that agent's ancestors, and of the day.
 
 This module only calculates. `supervisor/admission.py` enforces the answer and stores the reservation.
 """
@@ -6,12 +6,15 @@ This module only calculates. `supervisor/admission.py` enforces the answer and s
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shoal.runtime.errors import LimitReached
+from shoal.runtime.errors import LimitReached, UsageError
 from shoal.runtime.models.prices import output_tokens_for, worst_cost
+from shoal.runtime.protocol.causes import Pause, StopCause
 from shoal.runtime.protocol.constants import LimitName
+from shoal.runtime.protocol.messages import SwarmConfig
 from shoal.runtime.protocol.permits import BlockRequest, PermitRequest, Spend
 from shoal.runtime.swarm.state import AgentRecord, SwarmState
 
@@ -25,6 +28,8 @@ MARGIN_CALLS = 8
 """A swarm's margin is at most the worst case of this many calls (see `supervisor/budget_margin.py`)."""
 MARGIN_SHARE = 0.05
 """It is also at most this part of what is left of the swarm's budget."""
+DAILY_MARGIN_SHARE = 0.25
+"""The margins of all swarms under a daily limit are at most this part of what is left of it."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,34 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class DailyBudget(Budget):
+    """A limit on the cost of several swarms in one day. `member` is the root of the swarm that it was computed for."""
+
+    cost: float
+    counted: float
+    person: str | None
+    """The owner of those swarms, or None if they are all of the daemon's."""
+
+    @property
+    def cost_left(self) -> float:
+        return self.cost - self.counted
+
+
+@dataclass(frozen=True)
 class Shortage:
     """A limit that has too little left for a call's worst case."""
 
     owner: AgentRecord
     """The agent whose budget it is. It is the root for a limit of the whole swarm."""
-    limit: LimitName
-    description: str
+    limit: LimitName | None
+    """It is None for a daily limit."""
+    reason: str
+    needed_cost: float | None = None
+
+    @property
+    def pause(self) -> Pause:
+        cause = StopCause(code="limit" if self.limit else "daily_limit", limit=self.limit)
+        return Pause(reason=self.reason, cause=cause, needed_cost=self.needed_cost)
 
 
 @dataclass(frozen=True)
@@ -75,16 +101,18 @@ class BlockFit:
     reservation: Spend
 
 
-def budgets_for(state: SwarmState, member: AgentRecord) -> list[Budget]:
+def budgets_for(state: SwarmState, member: AgentRecord, daily: DailyBudget | None = None) -> list[Budget]:
     """Return every budget that an agent's calls count against, the nearest first."""
     limits = state.settings.limits
     found = [Budget(agent, agent.profile.max_tokens, agent.profile.max_cost) for agent in state.lineage(member)]
     found[-1] = Budget(state.root, limits.max_tokens, limits.max_cost)
+    if daily:
+        found.append(daily)
     return [budget for budget in found if budget.tokens is not None or budget.cost is not None]
 
 
 def is_metered(state: SwarmState, member: AgentRecord) -> bool:
-    """Return whether each of the agent's calls needs a reservation."""
+    """Return whether each of the agent's calls needs a reservation, even under no daily limit."""
     return state.settings.limits.max_turns is not None or bool(budgets_for(state, member))
 
 
@@ -92,22 +120,23 @@ def fit(
     state: SwarmState,
     member: AgentRecord,
     request: PermitRequest,
-    has_other_calls: Callable[[AgentRecord], bool],
+    has_other_calls: Callable[[Budget], bool],
     longest_reply: int,
+    daily: DailyBudget | None,
 ) -> Fit:
     """Lower a call's output cap until its worst case fits every budget.
 
-    The call gets only a share of a budget that other calls need too. `has_other_calls` says whether that is so, given
-    the budget's owner. Raises LimitReached if there is a limit on cost and the model has no known price.
+    The call gets only a share of a budget that other calls need too. `has_other_calls` says whether that is so.
+    Raises LimitReached if the swarm or an agent has a limit on cost and the model has no known price.
     """
-    if shortage := _shortage_of_turns(state, member, request):
+    if shortage := _shortage_of_turns(state, member, request) or _shortage_of_price(daily, request):
         return Fit(0, Spend(), shortage)
     output = share = request.uncapped_output or request.max_output
-    for budget in budgets_for(state, member):
+    for budget in budgets_for(state, member, daily):
         for limit, room in _output_room(budget, request).items():
             if room < output:
-                output, shortage = room, Shortage(budget.member, limit, _describe(budget, limit, request))
-            if request.may_share and (request.one_of_many or has_other_calls(budget.member)):
+                output, shortage = room, _shortage(budget, limit, request)
+            if request.may_share and (request.one_of_many or has_other_calls(budget)):
                 share = min(share, max(room // SHARES, _least_share(longest_reply)))
     if is_share := share < output:
         output, shortage = share, None
@@ -117,7 +146,13 @@ def fit(
 
 
 def fit_block(
-    state: SwarmState, member: AgentRecord, request: BlockRequest, refund: Spend, is_alone: bool, longest_reply: int
+    state: SwarmState,
+    member: AgentRecord,
+    request: BlockRequest,
+    refund: Spend,
+    is_alone: bool,
+    longest_reply: int,
+    daily: DailyBudget | None,
 ) -> BlockFit | None:
     """Size a block, or return None if the budget is so small that each call must be fitted by itself.
 
@@ -125,7 +160,7 @@ def fit_block(
     that blocks grow until one lasts its whole time. If that is too much, the output cap is lowered and then the
     concurrency. `refund` is what settling the last block will give back to the budgets.
     """
-    call, budgets = request.call, budgets_for(state, member)
+    call, budgets = request.call, budgets_for(state, member, daily)
     if _shortage_of_turns(state, member, call) or (not call.price and any(one.cost is not None for one in budgets)):
         return None
     share = LONE_BLOCK_SHARE if is_alone else BLOCK_SHARE
@@ -152,20 +187,20 @@ def fit_block(
 
 
 def may_use_margin(state: SwarmState, member: AgentRecord, turn: int) -> bool:
-    """Return whether a margin can cover a call. It counts only against the swarm's limits on tokens and cost."""
+    """Return whether a margin can cover a call. It does not count against a child's limits or the limit on turns."""
     is_limited_turn = state.settings.limits.max_turns is not None and turn > member.turns
     return not is_limited_turn and all(budget.member is state.root for budget in budgets_for(state, member))
 
 
-def margin_for(state: SwarmState, reservation: Spend) -> Spend:
+def margin_for(state: SwarmState, reservation: Spend, largest_cost: float) -> Spend:
     """Return the margin that a swarm should have for calls with this reservation.
 
     Each change costs a write. So a new margin takes only half of the share that it may, and a margin is kept until it
-    is over that share or under half of what is wanted.
+    is over that share or under half of what is wanted. `largest_cost` is the swarm's share under a daily limit.
     """
     limits, current = state.settings.limits, state.margin
     whole = Budget(state.root, limits.max_tokens, limits.max_cost)
-    most_tokens, most_cost = MARGIN_SHARE * whole.tokens_left, MARGIN_SHARE * whole.cost_left
+    most_tokens, most_cost = MARGIN_SHARE * whole.tokens_left, min(MARGIN_SHARE * whole.cost_left, largest_cost)
     wanted = Spend(
         tokens=int(min(MARGIN_CALLS * reservation.tokens, most_tokens / 2)),
         cost=min(MARGIN_CALLS * reservation.cost, most_cost / 2),
@@ -183,8 +218,29 @@ def _least_share(longest_reply: int) -> int:
 def _shortage_of_turns(state: SwarmState, member: AgentRecord, request: PermitRequest) -> Shortage | None:
     max_turns = state.settings.limits.max_turns
     if max_turns is not None and request.turn > member.turns and state.turns >= max_turns:
-        return Shortage(state.root, "max_turns", f"its limit of {max_turns:,} turns (--max-turns)")
+        return Shortage(state.root, "max_turns", f"it reached its limit of {max_turns:,} turns (--max-turns)")
     return None
+
+
+def _shortage_of_price(daily: DailyBudget | None, request: PermitRequest) -> Shortage | None:
+    if daily and request.price is None:
+        advice = "`shoal stop` the agents that use it and `shoal resume` the rest, or have the limit removed"
+        return Shortage(daily.member, None, f"{_unknown_price(request.model)}; {advice}")
+    return None
+
+
+def check_priced_for_daily_limit(config: SwarmConfig) -> None:
+    """Raise UsageError if any of a new swarm's models has no known price."""
+    for spec in (config.model, config.child_model, config.ask_model, config.fallback_model):
+        if spec and spec.price is None:
+            raise UsageError(
+                f"{_unknown_price(spec.name)}; give its dollars per million input and output tokens as price = [3, 15] "
+                f'under [models."{spec.name}"] in your settings, or in SHOAL_PRICE for the main model'
+            )
+
+
+def _unknown_price(model: str) -> str:
+    return f"{model} has no known price, so it cannot be used under a daily limit on cost"
 
 
 def _output_room(budget: Budget, request: PermitRequest) -> dict[LimitName, int]:
@@ -195,19 +251,45 @@ def _output_room(budget: Budget, request: PermitRequest) -> dict[LimitName, int]
     if budget.cost is not None:
         if request.price is None:
             raise LimitReached(f"{request.model} has no known price, so it cannot be used under a limit on cost")
-        room["max_cost"] = output_tokens_for(request.price, request.input_tokens, budget.cost_left)
+        room["max_cost"] = output_tokens_for(request.price, request.input_tokens, max(0, budget.cost_left))
     return room
+
+
+def _shortage(budget: Budget, limit: LimitName, request: PermitRequest) -> Shortage:
+    if isinstance(budget, DailyBudget):
+        needed = _least_cost(request)
+        return Shortage(budget.member, None, _daily_reason(budget, needed), needed)
+    return Shortage(budget.member, limit, f"it reached {_describe(budget, limit, request)}")
+
+
+def _least_cost(request: PermitRequest) -> float:
+    assert request.price is not None
+    return worst_cost(request.price, request.input_tokens, request.min_output)
+
+
+def _daily_reason(daily: DailyBudget, needed: float) -> str:
+    if daily.person is None:
+        whose, option = "the daemon's", ""
+    elif daily.person:
+        whose, option = f"{daily.person}'s", f" --person {shlex.quote(daily.person)}"
+    else:
+        whose, option = "the default", " --default"
+    midnight = "at midnight UTC, or " if needed <= daily.cost else ""
+    return (
+        f"it reached {whose} daily limit of ${daily.cost:g}: ${daily.counted:.4f} is counted today, and the next call "
+        f"must reserve ${needed:.4f}; it continues by itself {midnight}when an administrator raises the limit with "
+        f"`shoal daily-limit USD{option}`"
+    )
 
 
 def _describe(budget: Budget, limit: LimitName, request: PermitRequest) -> str:
     owner, spent = budget.member, budget.member.subtree_spent
     whose, flag = (f"{owner.path}'s", limit) if owner.parent else ("its", f"--{limit.replace('_', '-')}")
     why = f", because the replies of {request.model} cannot be capped" if request.uncapped_output else ""
-    if limit == "max_cost" and request.price:
-        least = worst_cost(request.price, request.input_tokens, request.min_output)
+    if limit == "max_cost":
         return (
             f"{whose} limit of ${budget.cost:g} ({flag}): "
-            f"${spent.cost:.4f} is counted, and the next call must reserve ${least:.4f}{why}"
+            f"${spent.cost:.4f} is counted, and the next call must reserve ${_least_cost(request):.4f}{why}"
         )
     return (
         f"{whose} limit of {budget.tokens:,} tokens ({flag}): {spent.tokens:,} are counted, "
@@ -215,9 +297,9 @@ def _describe(budget: Budget, limit: LimitName, request: PermitRequest) -> str:
     )
 
 
-def left(state: SwarmState, member: AgentRecord, now: float) -> dict[str, float | None]:
+def left(state: SwarmState, member: AgentRecord, now: float, daily: DailyBudget | None) -> dict[str, float | None]:
     """Return what an agent may still use of each limit, with None where there is no limit."""
-    found, limits = budgets_for(state, member), state.settings.limits
+    found, limits = budgets_for(state, member, daily), state.settings.limits
     amounts = {
         "tokens_left": min((budget.tokens_left for budget in found), default=math.inf),
         "cost_left": min((budget.cost_left for budget in found), default=math.inf),

@@ -207,6 +207,7 @@ class PauseChanged(LogEvent):
     kind: Literal["paused"] = "paused"
     reason: str | None = None
     cause: StopCause | None = None
+    needed_cost: float | None = None
 
 
 class FolderSaved(LogEvent):

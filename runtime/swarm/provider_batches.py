@@ -12,10 +12,11 @@ import math
 from typing import Any
 
 from shoal.runtime.models.prices import output_tokens_for
-from shoal.runtime.protocol.causes import Pause, StopCause
+from shoal.runtime.protocol.causes import Pause
 from shoal.runtime.protocol.permits import MIN_OUTPUT_TOKENS, Spend
 from shoal.runtime.protocol.provider_batches import ProviderBatch, ProviderBatchRequest, Rejection
 from shoal.runtime.swarm import budget, events
+from shoal.runtime.swarm.budget import DailyBudget
 from shoal.runtime.swarm.rules import SwarmRules
 from shoal.runtime.swarm.state import AgentRecord, SwarmState
 
@@ -23,19 +24,23 @@ LABEL_LENGTH = 24
 
 
 def reserve(
-    rules: SwarmRules, chunk: AgentRecord, epoch: int, request: ProviderBatchRequest, now: float
+    rules: SwarmRules,
+    chunk: AgentRecord,
+    epoch: int,
+    request: ProviderBatchRequest,
+    now: float,
+    daily: DailyBudget | None,
 ) -> ProviderBatch | None:
     """Reserve the worst case of as many requests as fit. If none does, defer the chunk or pause the swarm."""
     state = rules.state
     if chunk.provider_batch or state.pause:
         return chunk.provider_batch
-    cap = _output_cap(state, chunk, request)
+    cap = _output_cap(state, chunk, request, daily)
     first = dataclasses.replace(request.call, max_output=cap, cut_at=max(cap - MIN_OUTPUT_TOKENS, 0))
-    if shortage := budget.fit(state, chunk, first, lambda _: False, 0).shortage:
-        cause = StopCause(code="limit", limit=shortage.limit)
-        _defer_or_pause(rules, chunk, Pause(reason=f"it reached {shortage.description}", cause=cause))
+    if shortage := budget.fit(state, chunk, first, lambda _: False, 0, daily).shortage:
+        _defer_or_pause(rules, chunk, shortage.pause)
         return None
-    tokens_left, cost_left = _left(state, chunk)
+    tokens_left, cost_left = _left(state, chunk, daily)
     size, reserved = 1, first.worst_case(cap)
     for input_tokens in request.input_tokens[1:]:
         more = reserved + dataclasses.replace(first, input_tokens=input_tokens).worst_case(cap)
@@ -55,15 +60,15 @@ def reserve(
     return batch
 
 
-def _left(state: SwarmState, chunk: AgentRecord) -> tuple[float, float]:
-    budgets = budget.budgets_for(state, chunk)
+def _left(state: SwarmState, chunk: AgentRecord, daily: DailyBudget | None) -> tuple[float, float]:
+    budgets = budget.budgets_for(state, chunk, daily)
     tokens = min((one.tokens_left for one in budgets), default=math.inf)
     return tokens, min((one.cost_left for one in budgets), default=math.inf)
 
 
-def _output_cap(state: SwarmState, chunk: AgentRecord, request: ProviderBatchRequest) -> int:
+def _output_cap(state: SwarmState, chunk: AgentRecord, request: ProviderBatchRequest, daily: DailyBudget | None) -> int:
     """Lower the cap towards `least_output`, until the budget has room for every chunk that has yet to be sent."""
-    call, (tokens_left, cost_left) = request.call, _left(state, chunk)
+    call, (tokens_left, cost_left) = request.call, _left(state, chunk, daily)
     if not call.may_share:
         return call.max_output
     assert chunk.batch is not None
@@ -96,6 +101,13 @@ def _defer_or_pause(rules: SwarmRules, chunk: AgentRecord, pause: Pause) -> None
         rules.emit(events.ChunkDeferred(agent=chunk.id, behind=outstanding))
     else:
         rules.pause(pause)
+
+
+def wake_deferred(rules: SwarmRules) -> None:
+    """Let every deferred chunk try again, because a daily limit may have more room."""
+    for chunk in list(rules.state.batching.values()):
+        if chunk.is_deferred:
+            rules.emit(events.ChunkDeferred(agent=chunk.id, behind=0))
 
 
 def next_to_wake(state: SwarmState) -> AgentRecord | None:

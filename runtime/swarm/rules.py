@@ -394,9 +394,10 @@ class SwarmRules:
             self.emit(events.FolderSaved(agent=member.id, name=name, kept=kept))
 
     def pause(self, pause: Pause) -> None:
-        """Pause the swarm. If it is paused already, it keeps the first reason."""
-        if self.state.pause is None:
-            self.emit(events.PauseChanged(reason=pause.reason, cause=pause.cause))
+        """Pause the swarm. If it is paused already, it keeps the first reason, unless that one ends by itself."""
+        current = self.state.pause
+        if current is None or (current.cause.code == "daily_limit" and pause.cause.code != "daily_limit"):
+            self.emit(events.PauseChanged(reason=pause.reason, cause=pause.cause, needed_cost=pause.needed_cost))
 
     def end_pause(self) -> None:
         if self.state.pause:
@@ -408,6 +409,11 @@ class SwarmRules:
     def settle(self, member: AgentRecord, serial: int, spend: Spend | None) -> None:
         """Replace a call's reservation with what it spent. If that is unknown (None), all of it is spent."""
         self.emit(events.Accounted(agent=member.id, serial=serial, spend=spend or member.reserved[serial]))
+
+    def settle_all(self, member: AgentRecord) -> None:
+        """Count as spent every reservation that an agent has for calls."""
+        for serial in list(member.reserved):
+            self.settle(member, serial, None)
 
     def set_margin(self, spend: Spend) -> None:
         self.emit(events.MarginSet(spend=spend))

@@ -9,7 +9,7 @@ assignment normally gets its result when its agent settles.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from shoal.runtime.base.values import Value
@@ -23,6 +23,7 @@ from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.protocol.provider_batches import ProviderBatch
 from shoal.runtime.storage.log import LogType
 from shoal.runtime.swarm import events
+from shoal.runtime.swarm.daily_spend import NO_OWNER, DailySpend, day_of
 from shoal.runtime.swarm.events import SwarmEvent
 
 NO_SPEND = Spend()
@@ -221,6 +222,7 @@ class SwarmState:
     """The number of provider batches that there were when a chunk was last deferred."""
     margin: Spend = NO_SPEND
     """The most that calls can cost whose reservations are not stored yet. It counts as spent only after a crash."""
+    daily: DailySpend = field(default_factory=DailySpend)
     owner: str | None = None
     """The user whose keys and environment it runs with."""
 
@@ -231,6 +233,8 @@ class SwarmState:
         """The number of members that count against `max_agents`."""
         self.batching = {id: one for id, one in self.members.items() if one.provider_batch or one.is_deferred}
         """The chunks that have a provider batch or are deferred."""
+        self.reserving = {id: one for id, one in self.members.items() if one.reserved}
+        """The agents that have reservations for calls."""
         self._children: dict[str | None, dict[str, AgentRecord]] = {}
         self._unsettled_children: dict[str, set[str]] = {}
         for member in self.members.values():
@@ -249,6 +253,19 @@ class SwarmState:
     @property
     def root(self) -> AgentRecord:
         return next(iter(self.members.values()))
+
+    @property
+    def person(self) -> str:
+        """The name under which its usage is counted."""
+        return self.owner or NO_OWNER
+
+    def costs_on(self, today: int) -> Mapping[str, float]:
+        """Return the dollars that it counts against today's limits, by person."""
+        return self.daily.costs_on(today) or {self.person: self._reserved_cost()}
+
+    def _reserved_cost(self) -> float:
+        calls = sum(spend.cost for member in self.reserving.values() for spend in member.reserved.values())
+        return calls + sum(one.provider_batch.reserved.cost for one in self.batching.values() if one.provider_batch)
 
     def children(self, agent: str | None) -> dict[str, AgentRecord]:
         """Return an agent's children by name."""
@@ -305,6 +322,7 @@ class SwarmState:
 
     def apply(self, event: SwarmEvent) -> None:
         self.worked, self.active_at = self.seconds_worked(event.at), event.at
+        self.daily.advance(day_of(event.at), self.person, self._reserved_cost)
         match event:
             case events.SwarmCreated():
                 self.config, self.owner = event.config, event.owner
@@ -350,6 +368,8 @@ class SwarmState:
             case events.Accounted():
                 member = self.members[event.agent]
                 self._charge(member, event.spend - member.reserved.pop(event.serial))
+                if not member.reserved:
+                    del self.reserving[member.id]
             case events.MarginSet():
                 self.margin = event.spend
             case events.MarginCharged():
@@ -412,7 +432,8 @@ class SwarmState:
     def _paused(self, event: events.PauseChanged) -> None:
         self.pause = None
         if event.reason:
-            self.pause = Pause(reason=event.reason, cause=event.cause) if event.cause else old_pause(event.reason)
+            stored = event.cause and Pause(reason=event.reason, cause=event.cause, needed_cost=event.needed_cost)
+            self.pause = stored or old_pause(event.reason)
             self._alert(reason=self.pause.with_advice)
         self._touch(self.root)
 
@@ -482,7 +503,7 @@ class SwarmState:
         """Charge a reservation. Any from an earlier epoch belong to calls that were cut off, and stay spent."""
         if event.epoch != member.reserved_epoch:
             member.reserved, member.reserved_epoch = {}, event.epoch
-        member.reserved[event.serial] = event.spend
+        member.reserved[event.serial], self.reserving[member.id] = event.spend, member
         self.turns += max(0, event.turn - member.turns)
         member.turns = max(member.turns, event.turn)
         self._charge(member, event.spend)
@@ -499,13 +520,15 @@ class SwarmState:
 
     def _record_usage(self, member: AgentRecord, usage: dict[str, Usage]) -> None:
         """Record an agent's usage. Calls made under no limit are charged here, so they count against a later limit."""
-        member.usage = usage
+        before, member.usage = member.usage, usage
         tokens, cost = sum(used.tokens for used in usage.values()), sum(used.cost for used in usage.values())
         if tokens > member.spent.tokens:
             self._charge(member, Spend(tokens=tokens - member.spent.tokens, cost=max(0, cost - member.spent.cost)))
+        self.daily.add_usage(before, usage)
 
     def _charge(self, member: AgentRecord, spend: Spend) -> None:
         member.spent += spend
+        self.daily.charge(spend.cost)
         for ancestor in self.lineage(member):
             ancestor.subtree_spent += spend
 

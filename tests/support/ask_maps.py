@@ -13,7 +13,7 @@ from tests.simulation.cluster import ServiceProxy
 SWARM = "0000000001"
 
 
-async def start_ask_map(cluster, config, rows, chunk_rows, **limits):
+async def start_ask_map(cluster, config, rows, chunk_rows, user=None, **limits):
     """Ask for an integer about each of the rows 0, 1, 2 and so on. The prompt of row 7 begins "Square <7>"."""
     blobs = Blobs(cluster.store, SWARM)
     schema = schema_message({"type": "integer"})
@@ -22,7 +22,7 @@ async def start_ask_map(cluster, config, rows, chunk_rows, **limits):
     task = Task(prompt=prompt, profile=Profile(asks=AskSettings(prompt=prompt, owes=owes, retries=2)))
     items = [await blobs.save(chunk) for _, chunk in chunks_of(map(pack, range(rows)), chunk_rows)]
     request = MapRequest(id=map_id(SWARM), task=task, items=items, name="chunk", **limits)
-    credentials = cluster.supervisor_config.credentials[SWARM] = Credentials({}, {})
+    credentials = cluster.supervisor_config.credentials[SWARM] = Credentials({}, {}, user=user)
     await cluster.users.create_swarm(SWARM, "root", config, Task(prompt=None), credentials)
     await cluster.users.grant_credentials(SWARM, credentials)
     await ServiceProxy(cluster, "maps", (Fenced,)).start(SWARM, request)
