@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 
-from tests.simulation import ask_map, fan_out, goal, steering
+from tests.simulation import ask_map, daily_limit, fan_out, goal, steering
 
 
 def failure_of(seed):
@@ -20,6 +20,7 @@ def failure_of(seed):
         goal.run_seed(seed)
         steering.run_seed(seed)
         ask_map.run_seed(seed)
+        daily_limit.run_seed(seed)
     except Exception:
         return f"seed {seed} failed; repeat it with: python -m tests.simulation 1 {seed}\n{traceback.format_exc(-2)}"
     return None

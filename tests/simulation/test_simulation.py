@@ -3,6 +3,7 @@
 `.ci/run` runs a thousand seeds with `python -m tests.simulation`.
 """
 
+import dataclasses
 import re
 
 import pytest
@@ -11,10 +12,10 @@ from shoal.runtime.agent import answer_log, batches, events, model_caller, state
 from shoal.runtime.models.types import UnreportedCounts
 from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.storage import log
-from shoal.runtime.supervisor import agent_service, budget_margin, item_timeouts, scheduler
-from shoal.runtime.swarm import budget, rules, timers
+from shoal.runtime.supervisor import agent_service, budget_margin, daily_budgets, item_timeouts, registry, scheduler
+from shoal.runtime.swarm import budget, daily_spend, rules, timers
 from shoal.runtime.swarm import steering as steering_rules
-from tests.simulation import ask_map, fan_out, goal, steering
+from tests.simulation import ask_map, daily_limit, fan_out, goal, steering
 
 SEEDS_TO_FIND_A_BUG = 300
 
@@ -29,6 +30,10 @@ def test_every_guarantee_holds(first):
             ask_map.run_seed(seed)
         except Exception as error:
             raise AssertionError(f"repeat with: python -m tests.simulation 1 {seed}") from error
+
+
+def test_a_daily_limit_holds():
+    daily_limit.run_seed(0)
 
 
 def test_a_seed_repeats_exactly():
@@ -205,6 +210,23 @@ def spend_past_a_margin(patch):
     patch.setattr(budget_margin.BudgetMargin, "_has_room", lambda self, swarm, spend: True)
 
 
+def count_only_a_swarms_own_cost(patch):
+    def buggy(self, swarm):
+        daily, own = budget_of(self, swarm), swarm.state.costs_on(daily_spend.day_of(self._clock()))
+        return daily and dataclasses.replace(daily, counted=sum(own.values()))
+
+    budget_of = daily_budgets.DailyBudgets.budget_of
+    patch.setattr(daily_budgets.DailyBudgets, "budget_of", buggy)
+
+
+def forget_what_removed_swarms_spent(patch):
+    def buggy(self):
+        return {id: entry.spend for id, entry in self.swarms.items() if entry.spend}
+
+    patch.setattr(registry.Registry, "daily_spends", buggy)
+
+
+OVER_DAILY_LIMIT = r"\d+ tokens were spent in a day under a limit"
 OVERSPENT = r"\d+ tokens were spent under a limit"
 UNCOUNTED = r"\d+ tokens were spent, and the store counts"
 # Each function plants one bug. Its value is the scenario that must find the bug, and the failure to expect.
@@ -232,11 +254,17 @@ PLANTED_BUGS = {
     change_autonomy_before_refusing: (steering.run_seed, "a log was abandoned: LimitReached"),
     fire_a_schedule_at_a_full_mailbox: (steering.run_seed, "a log was abandoned: LimitReached"),
 }
+DAILY_LIMIT_BUGS = {
+    count_only_a_swarms_own_cost: (daily_limit.run_seed, OVER_DAILY_LIMIT),
+    forget_what_removed_swarms_spent: (daily_limit.run_seed, "usage shrank"),
+}
 
 
-@pytest.mark.parametrize("plant", PLANTED_BUGS)
+@pytest.mark.parametrize(
+    "plant", [*PLANTED_BUGS, *(pytest.param(plant, marks=pytest.mark.slow) for plant in DAILY_LIMIT_BUGS)]
+)
 def test_a_planted_bug_causes_the_expected_failure(plant, monkeypatch):
-    run_seed, expected = PLANTED_BUGS[plant]
+    run_seed, expected = (PLANTED_BUGS | DAILY_LIMIT_BUGS)[plant]
     plant(monkeypatch)
     others = []
     for seed in range(SEEDS_TO_FIND_A_BUG):

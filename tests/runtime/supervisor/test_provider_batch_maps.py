@@ -343,3 +343,19 @@ async def test_a_rejected_batch_is_free_and_pauses_the_map(monkeypatch, status, 
     assert (pause.cause.code, "not today" in pause.reason) == (code, True)
     await run.cluster.users.resume("m", {})
     await run.check_each_row_was_paid_for_once()
+
+
+@simulated
+async def test_batches_stay_within_a_daily_limit_through_a_crash_and_continue_when_it_is_raised(monkeypatch):
+    job = BatchMap(monkeypatch, OpenAIProvider)
+    spending, limit = ServiceProxy(job.cluster, "spending"), 0.003
+    await spending.set_limit("daemon", "", limit)
+    await job.start(chunks=2, rows=8)
+    await asyncio.sleep(5)
+    job.cluster.kill_all()
+    assert len(job.provider.batches) * ROW_COST < (await spending.limits(None))["daemon"]["counted"] <= limit
+    assert (await job.end()).pause.cause.code == "daily_limit"
+    assert 0 < len(job.provider.billed) * ROW_COST <= limit
+    await spending.set_limit("daemon", "", 1)
+    await job.check_each_row_was_paid_for_once()
+    assert (await spending.limits(None))["daemon"]["counted"] == pytest.approx(job.rows * ROW_COST)
