@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import math
 import secrets
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
@@ -13,8 +12,9 @@ from typing import Any, TypeVar
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from shoal.actors import calls, node
+from shoal.actors import calls
 from shoal.actors.agent import AgentActor
+from shoal.actors.autoscaler import RayAutoscaler
 from shoal.actors.node_registry import NodeRecord, NodeRegistry
 from shoal.runtime.base.tasks import map_concurrently, wait_for_first
 from shoal.runtime.errors import Fenced, Unreachable
@@ -27,9 +27,6 @@ START_SECONDS = 60.0
 ADOPT_SECONDS = 10.0
 TOKEN_MEMORY_BYTES = 2**20
 """Each actor holds this much of Ray's logical memory, which tells the autoscaler that its node is in use."""
-MAX_NODES_ASKED_FOR = 200
-AGENTS_PER_CPU_ASKED_FOR = 48
-"""About this many agents fit in the memory that usually comes with a CPU."""
 _POOLED, _DEDICATED = "agent", "dedicated"
 
 
@@ -42,6 +39,9 @@ class RayWorker:
     pid: int | None = None
     _killed: asyncio.Future[str] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
+    def __post_init__(self) -> None:
+        self.record.add_worker(self)
+
     @property
     def _agent(self) -> AgentActor:
         return calls.proxy(AgentActor, self.actor)
@@ -53,6 +53,8 @@ class RayWorker:
     async def run(self, lease: Lease) -> AgentStatus:
         if self.pid is None:
             await self.adopt(lease.agent_epoch.generation)
+        if not self.record.is_monitored:  # only the monitor notices quickly that a node is lost
+            await self._unless_lost(self.record.changed.until(lambda: self.record.is_monitored))
         return await self._unless_lost(self._agent.run(lease))
 
     async def join(self, agent_epoch: AgentEpoch) -> AgentStatus:
@@ -64,18 +66,17 @@ class RayWorker:
     def kill(self, why: str = "the supervisor ended it") -> None:
         if not self._killed.done():
             self._killed.set_result(why)
+            self.record.workers.discard(self)
             ray.kill(self.actor)
 
     async def _unless_lost(self, call: Awaitable[T]) -> T:
         """Raise Unreachable as soon as the worker is killed or its node is lost. Ray can take a minute to notice."""
         answer = asyncio.ensure_future(call)
         try:
-            await wait_for_first(answer, self.record.lost, self._killed)
+            await wait_for_first(answer, self._killed)
             if self._killed.done():
                 raise Unreachable(self._killed.result())
-            if answer.done():
-                return answer.result()
-            raise Unreachable(f"its node {self.record.address} was lost")
+            return answer.result()
         finally:
             answer.cancel()
 
@@ -88,7 +89,9 @@ class RayFleet:
         self._supervisor = ray.get_runtime_context().current_actor
         self._generation = 0
         self._agent_class: Any = ray.remote(AgentActor)
-        self._demand: tuple[list[dict[str, float]], Any] = ([], None)
+        self.autoscaler = (
+            RayAutoscaler(self.node_registry, supervisor_config.daemon) if supervisor_config.is_attached else None
+        )
 
     async def nodes(self) -> list[Node]:
         return await self.node_registry.nodes()
@@ -142,23 +145,6 @@ class RayFleet:
 
     async def remove_folders(self, swarms: list[str]) -> None:
         await self.node_registry.remove_folders(swarms)
-
-    def request_capacity(self, agents: int, resources: list[dict[str, float]]) -> None:
-        """Show the autoscaler a placement group of the size that the work calls for.
-
-        Nothing runs in it. `request_resources` would say the same, but would overwrite other jobs' requests.
-        """
-        if not self._supervisor_config.has_other_nodes:
-            return
-        records = self.node_registry.records.values()
-        sizes = [record.resources[node.SLOTS] for record in records if node.SLOTS in record.resources]
-        bundle, size = ({node.SLOTS: min(sizes)}, min(sizes)) if sizes else ({"CPU": 1.0}, AGENTS_PER_CPU_ASKED_FOR)
-        bundles = ([bundle] * math.ceil(agents / size) + resources)[:MAX_NODES_ASKED_FOR]
-        asked, group = self._demand
-        if bundles != asked:
-            if group:
-                ray.util.remove_placement_group(group)
-            self._demand = (bundles, ray.util.placement_group(bundles) if bundles else None)
 
 
 def worker_names() -> list[str]:

@@ -67,7 +67,8 @@ class NodeMonitor(calls.Actor):
             self._swept_at = time.time()
             self._sweeping = asyncio.ensure_future(asyncio.to_thread(sweep, setup.folder / "workspaces"))
         cores, default_max, room = node.capacity()
-        return NodeStats(cores, setup.max_running or max_running or default_max, room, setup.leaving_file.exists())
+        most = min(filter(None, (setup.max_running, max_running)), default=default_max)
+        return NodeStats(cores, most, room, setup.leaving_file.exists())
 
 
 def _remove_folders(home: Path, swarms: set[str]) -> None:

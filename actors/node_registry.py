@@ -1,11 +1,17 @@
-"""Track the Ray nodes that Shoal uses. Each is inspected before it gets an agent, and monitored afterwards."""
+"""Track the Ray nodes that Shoal uses. Each is inspected before it gets an agent, and monitored afterwards.
+
+Ray's autoscaler counts a node as busy while it has any actor. So on an attached cluster, a node has a monitor only
+while it is inspected or has workers.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import logging
+import math
 import secrets
+import time
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -14,7 +20,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import shoal
-from shoal.actors import calls, node
+from shoal.actors import calls, node, ray_private
 from shoal.actors.node_monitor import VERSION, NodeMonitor, NodeStats
 from shoal.runtime.base.tasks import Signal, Tasks, map_concurrently
 from shoal.runtime.errors import ShoalError, Unreachable, UsageError
@@ -22,7 +28,7 @@ from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.protocol.responses import NodeSummary
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.store import open_store
-from shoal.runtime.supervisor.fleet import Node
+from shoal.runtime.supervisor.fleet import Node, Worker
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +38,11 @@ POLL_SECONDS = 1.0
 SILENCE_SECONDS = 12.0
 INSPECT_SECONDS = 60.0
 RETRY_REFUSED_SECONDS = 60.0
-_RAYS_OWN = ("node:", "object_store_memory", "ray.io/", "bundle_", node.SLOTS)
+MAX_RETRY_REFUSED_SECONDS = 3600.0
+"""The time between inspections doubles up to this, because each one restarts the autoscaler's idle timeout."""
+UNUSED_MONITOR_SECONDS = 2.0
+INTERNAL_RESOURCES = ("node:", "object_store_memory", "bundle_", node.SLOTS)
+NODE_ID_LABEL = "ray.io/node-id"
 
 
 @dataclass(eq=False)
@@ -47,19 +57,46 @@ class NodeRecord:
     stats: NodeStats | None = None
     refusal: str | None = None
     draining: bool = False
-    lost: asyncio.Future[None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+    deadline: float | None = None
+    """The time at which Ray will end this draining node."""
+    workers: set[Worker] = field(default_factory=set)
+    has_had_workers: bool = False
+    has_removed_swarms: bool = False
+    """Whether it may hold folders of swarms that were removed while it had no monitor."""
+    is_monitored: bool = False
+    changed: Signal = field(default_factory=Signal)
+    watching: asyncio.Task[None] | None = None
 
     @property
     def state(self) -> str:
         if self.refusal:
             return "refused"
-        if not self.stats:
-            return "joining"
-        return "draining" if self.draining else "ready"
+        if self.draining:
+            return "draining"
+        return "ready" if self.stats else "joining"
 
     @property
     def monitor(self) -> NodeMonitor:
         return calls.proxy(NodeMonitor, self.actor)
+
+    def offers(self, resources: dict[str, float], labels: dict[str, str]) -> bool:
+        has_enough = all(self.resources.get(name, 0) >= amount for name, amount in resources.items())
+        return has_enough and labels.items() <= self.labels.items()
+
+    def add_worker(self, worker: Worker) -> None:
+        self.workers.add(worker)
+        self.has_had_workers = True
+        self.changed.notify()
+
+    def start_monitor(self) -> None:
+        actor_class: Any = ray.remote(NodeMonitor)
+        here = NodeAffinitySchedulingStrategy(self.id, soft=False)
+        self.actor = actor_class.options(num_cpus=0, scheduling_strategy=here).remote()
+
+    def stop_monitor(self) -> None:
+        if self.actor:
+            ray.kill(self.actor)
+        self.actor, self.is_monitored = None, False
 
 
 class NodeRegistry:
@@ -87,24 +124,39 @@ class NodeRegistry:
                     ),
                     SILENCE_SECONDS,
                 )
-        self.records[self.here].stats = await self._own_monitor.stats(self._supervisor_config.max_running)
-        return [self._describe(record, record.stats) for record in self.records.values() if record.stats]
+        own, declared = self.records[self.here], self.has_declared_slots
+        own.stats = await self._own_monitor.stats(self._max_running(own))
+        return [self._describe(record, record.stats, declared) for record in self.records.values() if record.stats]
 
-    def _describe(self, record: NodeRecord, stats: NodeStats) -> Node:
+    @property
+    def has_declared_slots(self) -> bool:
+        return any(node.SLOTS in record.resources for record in self.records.values())
+
+    def _describe(self, record: NodeRecord, stats: NodeStats, has_declared_slots: bool) -> Node:
+        is_home = record.id == self.here
         return Node(
             id=record.id,
             cores=stats.cores,
             max_running=stats.max_running,
             room=stats.room,
-            is_home=record.id == self.here,
-            labels={name: value for name, value in record.labels.items() if not name.startswith(_RAYS_OWN)},
+            is_home=is_home,
+            labels={name: value for name, value in record.labels.items() if name != NODE_ID_LABEL},
             resources={
                 name: n
                 for name, n in record.resources.items()
-                if not name.startswith(_RAYS_OWN) and "_group_" not in name
+                if not name.startswith(INTERNAL_RESOURCES) and "_group_" not in name
             },
             draining=record.draining,
+            seconds_left=record.deadline - time.time() if record.deadline else math.inf,
+            may_be_removed=self._supervisor_config.is_attached and not is_home,
+            # Ray leaves out a resource of 0, so a node that declares none looks like one that declares nothing.
+            is_for_any_agent=is_home or node.SLOTS in record.resources or not has_declared_slots,
         )
+
+    def _max_running(self, record: NodeRecord) -> int | None:
+        """Return the lower of the node's `shoal_agents` and the daemon's setting, if there is either."""
+        limits = (math.ceil(record.resources.get(node.SLOTS, 0)), self._supervisor_config.max_running)
+        return min(filter(None, limits), default=None)
 
     async def _keep_polling(self) -> None:
         while True:
@@ -114,51 +166,84 @@ class NodeRegistry:
 
     async def _poll(self) -> None:
         alive = {found["NodeID"]: found for found in await asyncio.to_thread(ray.nodes) if found["Alive"]}
+        deadlines = await asyncio.to_thread(ray_private.drain_deadlines)
         for record in [record for record in self.records.values() if record.id not in alive and record.id != self.here]:
-            self._drop(record, "Ray has lost it")
+            self._drop(record, "Ray has lost it" if record.workers else "it has left the cluster")
         for id in alive.keys() - self.records.keys():
             found = alive[id]
             record = self.records[id] = NodeRecord(id, found["NodeManagerAddress"], found["Labels"], found["Resources"])
-            if id != self.here:
-                self._tasks.spawn(self._monitor(record))
+            if id == self.here:
+                record.is_monitored = True
+            elif id not in deadlines:  # Ray starts no actor on a node that it is draining
+                record.watching = self._tasks.spawn(self._watch(record))
+        for id in deadlines.keys() & self.records.keys():
+            self.records[id].draining, self.records[id].deadline = True, deadlines[id]
 
     def _drop(self, record: NodeRecord, why: str) -> None:
         """Stop using a node. If Ray still lists it, the next poll inspects it again."""
-        if not record.lost.done():
-            logger.warning("gave up the node %s: %s", record.address, why)
-            record.lost.set_result(None)
-            del self.records[record.id]
-            ray.kill(record.actor)
-            self._changed.notify()
+        logger.log(logging.WARNING if record.workers else logging.INFO, "gave up the node %s: %s", record.address, why)
+        del self.records[record.id]
+        if record.watching:
+            record.watching.cancel()
+        record.stop_monitor()
+        for worker in list(record.workers):
+            worker.kill(f"its node {record.address} was lost")
+        self._changed.notify()
 
-    async def _monitor(self, record: NodeRecord) -> None:
-        """Inspect a new node, and then poll it until it is lost."""
-        actor_class: Any = ray.remote(NodeMonitor)
-        record.actor = actor_class.options(
-            num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(record.id, soft=False)
-        ).remote()
+    async def _watch(self, record: NodeRecord) -> None:
+        """Inspect a new node until it is admitted, and then monitor it whenever it is needed."""
         try:
-            record.refusal = await asyncio.wait_for(self._inspect(record), INSPECT_SECONDS)
-            if not record.refusal:
-                record.stats = await _promptly(record.monitor.stats(self._supervisor_config.max_running))
-            await _promptly(record.monitor.tell(record.refusal or node.ADMITTED))
-            if not record.refusal:
-                await self._remove_folders_on(record)
-            while not (record.refusal or record.lost.done()):
-                record.stats = await _promptly(record.monitor.stats(self._supervisor_config.max_running))
-                record.draining |= record.stats.wants_to_leave
-                self._changed.notify()
-                await asyncio.sleep(POLL_SECONDS)
+            await self._until_admitted(record)
+            while True:
+                await self._monitor_while_needed(record)
+                record.stop_monitor()
+                await record.changed.until(lambda: record.workers or record.has_removed_swarms)
+                record.start_monitor()
         except (ShoalError, TimeoutError) as error:
-            if record.stats or not isinstance(error, calls.NotStarted):
-                return self._drop(record, str(error) or f"it was silent for {SILENCE_SECONDS:.0f} s")
-            record.refusal = f"{record.address} cannot run Shoal {shoal.__version__} ({error}); install it there"
-        if record.refusal:
+            self._drop(record, str(error) or f"it was silent for {SILENCE_SECONDS:.0f} s")
+
+    async def _until_admitted(self, record: NodeRecord) -> None:
+        pause = RETRY_REFUSED_SECONDS
+        while True:
+            record.start_monitor()
+            try:
+                record.refusal = await asyncio.wait_for(self._inspect(record), INSPECT_SECONDS)
+                if not record.refusal:  # the node must be usable by the time that it hears of its admission
+                    await self._measure(record)
+                await _promptly(record.monitor.tell(record.refusal or node.ADMITTED))
+            except calls.NotStarted as error:
+                record.refusal = f"{record.address} cannot run Shoal {shoal.__version__} ({error}); install it there"
+            except (ShoalError, TimeoutError) as error:
+                if record.stats or not self._supervisor_config.is_attached:  # a member cannot wait for a late retry
+                    raise
+                record.refusal = f"{record.address} could not be inspected ({str(error) or 'it does not answer'})"
+            if not record.refusal:
+                return
             logger.warning("refused a node: %s", record.refusal)
+            record.stop_monitor()
             self._changed.notify()
-            await asyncio.sleep(RETRY_REFUSED_SECONDS)
-            self._drop(record, "it will be inspected again")
-        return None
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, MAX_RETRY_REFUSED_SECONDS)
+
+    async def _monitor_while_needed(self, record: NodeRecord) -> None:
+        record.has_removed_swarms = False
+        await self._measure(record)
+        await self._remove_folders_on(record)
+        needed_at = time.monotonic()
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            await self._measure(record)
+            if record.workers or not self._supervisor_config.is_attached:
+                needed_at = time.monotonic()
+            elif time.monotonic() - needed_at >= UNUSED_MONITOR_SECONDS:
+                return
+
+    async def _measure(self, record: NodeRecord) -> None:
+        record.stats = await _promptly(record.monitor.stats(self._max_running(record)))
+        record.draining |= record.stats.wants_to_leave
+        record.is_monitored = True
+        record.changed.notify()
+        self._changed.notify()
 
     async def _inspect(self, record: NodeRecord) -> str | None:
         """Return why the node must be refused, or None."""
@@ -173,20 +258,25 @@ class NodeRegistry:
 
     async def release(self, node_id: str) -> None:
         """Tell a node that has been drained that it may go."""
-        if record := self.records.get(node_id):
+        if (record := self.records.get(node_id)) and record.actor:
             with contextlib.suppress(Unreachable, TimeoutError):
                 await _promptly(record.monitor.tell(node.DRAINED))
 
     async def remove_folders(self, swarms: list[str]) -> None:
         self._removed_swarms = swarms
         await self._own_monitor.remove_folders(swarms)
+        for record in self.records.values():
+            if record.has_had_workers and not record.actor:
+                record.has_removed_swarms = True
+                record.changed.notify()
         await map_concurrently(
             [record for record in self.records.values() if record.actor and record.stats], self._remove_folders_on
         )
 
     async def _remove_folders_on(self, record: NodeRecord) -> None:
         with contextlib.suppress(ShoalError, TimeoutError):  # a node that is lost is told again when it rejoins
-            await _promptly(record.monitor.remove_folders(self._removed_swarms))
+            if record.actor:
+                await _promptly(record.monitor.remove_folders(self._removed_swarms))
 
     # For the gateway
 

@@ -44,6 +44,8 @@ class CompressedStore(MemoryStore):
 class FakeFleet:
     """A fleet of simulated nodes. Each agent on it runs `behave(service, lease)`."""
 
+    autoscaler = None
+
     def __init__(self, behave):
         self.behave = behave
         self.service = None
@@ -58,9 +60,6 @@ class FakeFleet:
         return []
 
     async def remove_folders(self, swarms):
-        pass
-
-    def request_capacity(self, agents, resources):
         pass
 
 

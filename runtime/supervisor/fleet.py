@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -24,6 +25,30 @@ class Node:
     resources: dict[str, float] = field(default_factory=dict)
     draining: bool = False
     """Whether its agents should move away so that it can leave the cluster."""
+    seconds_left: float = math.inf
+    """The time until a draining node is ended, if it has a deadline."""
+    may_be_removed: bool = False
+    """Whether an autoscaler may remove it once it has no workers."""
+    is_for_any_agent: bool = True
+    """If this is false, it takes only agents that ask for its labels or resources."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the cluster lacks for the queued agents that have these needs."""
+
+    resources: dict[str, float]
+    labels: dict[str, str]
+    count: int
+    """The number of agents if they need resources, and otherwise the number of nodes."""
+
+
+class Autoscaler(Protocol):
+    def can_add(self, resources: dict[str, float], labels: dict[str, str]) -> bool:
+        """Return whether it is possible to ask for such a node. That does not mean that one will come."""
+
+    def request(self, demands: list[Demand]) -> None:
+        """Ask for more nodes, in place of the previous request."""
 
 
 class Worker(Protocol):
@@ -51,6 +76,10 @@ class Worker(Protocol):
 class Fleet(Protocol):
     """The nodes of the cluster, and the means to start workers on them."""
 
+    @property
+    def autoscaler(self) -> Autoscaler | None:
+        """This is None if Shoal runs the cluster itself, so that nothing adds nodes on demand."""
+
     async def nodes(self) -> list[Node]:
         """Return the usable nodes. Calls to the workers of a lost node raise Unreachable."""
 
@@ -64,9 +93,6 @@ class Fleet(Protocol):
 
     async def remove_folders(self, swarms: list[str]) -> None:
         """Delete these swarms' scratch folders and worktrees on every node, including nodes that join later."""
-
-    def request_capacity(self, agents: int, resources: list[dict[str, float]]) -> None:
-        """Tell the autoscaler what it would take to run everything at once. `agents` is 0 if there is enough room."""
 
     async def surviving_workers(self, generation: int) -> list[tuple[Worker, AgentEpoch | None]]:
         """Return the workers that earlier supervisors left. From now on they refuse calls from those supervisors."""

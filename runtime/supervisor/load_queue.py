@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from shoal.runtime.protocol.messages import Profile
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.swarm.state import AgentRecord
+
+MAX_GROUP_SIZE = 10_000
+"""Counting all the items of a larger map would delay the supervisor, and this many already call for dozens of nodes."""
 
 QueueKey = tuple[LoadedSwarm, object]
 """A swarm and the needs of an agent. Each key has a queue, so an agent that lacks a node does not block other kinds."""
@@ -31,6 +35,18 @@ class _MapLimit:
     in_progress: set[str] = field(default_factory=set)
     deferred: list[tuple[int | None, AgentRecord]] = field(default_factory=list)
     """The items that are over the limit. This is a heap by index, so an item that is put back keeps its turn."""
+
+
+@dataclass(frozen=True)
+class WaitingGroup:
+    """Queued agents of one swarm that have the same needs."""
+
+    swarm: LoadedSwarm
+    members: list[AgentRecord]
+
+    @property
+    def profile(self) -> Profile:
+        return self.members[0].profile
 
 
 class LoadQueue:
@@ -67,9 +83,27 @@ class LoadQueue:
         """Yield the queued agents that need only room on a node."""
         return (entry[2] for queue in self._loadable_queues() for entry in queue)
 
-    def waiting_groups(self) -> list[tuple[Profile, int]]:
-        """Count the agents of `waiting` that have the same needs, and give the profile of one in each group."""
-        return [(queue[0][2].profile, len(queue)) for queue in self._loadable_queues()]
+    def waiting_groups(self) -> list[WaitingGroup]:
+        """Group the agents that would be loaded now if the nodes had room, by swarm and needs."""
+        groups = []
+        for (swarm, _), queue in self._queues.items():
+            if queue and swarm.may_load(queue[0][2]):
+                members = (entry[2] for entry in itertools.islice(queue, MAX_GROUP_SIZE))
+                groups.append(WaitingGroup(swarm, list(self._within_map_limits(swarm, members))))
+        return [group for group in groups if group.members]
+
+    def _within_map_limits(self, swarm: LoadedSwarm, members: Iterable[AgentRecord]) -> Iterator[AgentRecord]:
+        """Yield the members that have work, without the items that would take their map over its limit."""
+        starting: Counter[str | None] = Counter()
+        for member in members:
+            if not member.must_be_loaded:
+                continue
+            map_limit = self._map_limit(swarm, member)
+            if map_limit and member.id not in map_limit.in_progress:
+                starting[member.batch] += 1
+                if len(map_limit.in_progress) + starting[member.batch] > map_limit.limit:
+                    continue
+            yield member
 
     def _loadable_queues(self) -> Iterator[list[tuple[int, int, AgentRecord]]]:
         return (queue for (swarm, _), queue in self._queues.items() if queue and swarm.may_load(queue[0][2]))

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
+from shoal.runtime.base.text import format_duration
 from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol.messages import Profile
-from shoal.runtime.supervisor.fleet import Node
+from shoal.runtime.supervisor.fleet import Autoscaler, Node
 from shoal.runtime.supervisor.placement import NodeLoad, Placement
 
 
 class NodeSelector:
     """Tracks the load on each node, and matches agents to nodes by workspace, labels and resources."""
 
-    def __init__(self) -> None:
+    def __init__(self, autoscaler: Autoscaler | None) -> None:
         self.by_id: dict[str, NodeLoad] = {}
+        self.timeouts: dict[str, float] = {}
+        """How long queued agents wait for a missing node before they fail, by the description of their needs."""
+        self._autoscaler = autoscaler
         self._worktrees: dict[str, dict[Placement, None]] = {}
         """The loaded agents that work in each worktree. They must all be on one node."""
 
@@ -45,33 +50,52 @@ class NodeSelector:
         node_loads: Iterable[NodeLoad] = self.by_id.values()
         if sharers := self._worktrees.get(profile.workspace.owner or ""):
             node_loads = [next(iter(sharers)).node_load]
-        elif profile.asks is None and profile.workspace.tree is None:
+        elif _needs_home(profile):
             node_loads = [node_load for node_load in node_loads if node_load.node.is_home]
         if profile.labels or profile.resources:
             node_loads = [node_load for node_load in node_loads if _meets_needs(node_load.node, profile)]
+        elif not sharers:
+            node_loads = [node_load for node_load in node_loads if node_load.node.is_for_any_agent]
         return [node_load for node_load in node_loads if not node_load.node.draining]
 
+    def may_use_any_node(self, profile: Profile) -> bool:
+        """Return False if an agent works in a directory that is on one particular node."""
+        return not (_needs_home(profile) or profile.workspace.owner in self._worktrees)
+
+    def sort_best_first(self, node_loads: list[NodeLoad]) -> None:
+        """Put the emptiest node first. Under an autoscaler, a light load instead fills the cores of the first nodes,
+        so that the others become idle.
+        """
+        node_loads.sort(key=lambda load: len(load.loaded) + load.starting - load.capacity)
+        if self._autoscaler:
+            order = {id: 0 if load.node.is_home else 1 + n for n, (id, load) in enumerate(self.by_id.items())}
+            node_loads.sort(key=lambda load: order[load.node.id] if len(load.running) < load.node.cores else math.inf)
+
     def check_possible(self, profile: Profile, parent: Placement) -> None:
-        """Raise UsageError if no node can meet a child's needs, since it would stay queued for ever."""
+        """Raise UsageError if no node meets a child's needs and none can be asked for, since it would stay queued."""
         parent_node, parent_resources = parent.node_load, parent.member.profile.resources
         if profile.workspace.mode == "shared" and profile.asks is None and not _meets_needs(parent_node.node, profile):
             advice = "a shared child runs where you do, so give it workspace='snapshot' or 'worktree'"
-            raise UsageError(f"your node lacks {_describe_needs(profile)}; {advice}. {self._describe_nodes()}")
+            raise UsageError(f"your node lacks {describe_needs(profile)}; {advice}. {self.describe_nodes()}")
         if profile.workspace.mode == "shared" and any(
             parent_node.node.resources[name] - parent_resources.get(name, 0) < n
             for name, n in profile.resources.items()
         ):
             raise UsageError(
-                f"you hold the {_describe_needs(profile)} that a shared child would wait for; leave resources out"
+                f"you hold the {describe_needs(profile)} that a shared child would wait for; leave resources out"
             )
+        if self._autoscaler and self._autoscaler.can_add(profile.resources, profile.labels):
+            return
         nodes = (node_load.node for node_load in self.by_id.values())
         if not any(_meets_needs(node, profile) and not node.draining for node in nodes):
-            raise UsageError(f"no node has {_describe_needs(profile)}. {self._describe_nodes()}")
+            raise UsageError(f"no node has {describe_needs(profile)}. {self.describe_nodes()}")
 
     def missing_node_reason(self, profile: Profile) -> str | None:
         """Return why no node suits a queued agent, as when its node has left, or None if one does."""
         if (profile.labels or profile.resources) and not self.for_profile(profile):
-            return f"waiting for a node with {_describe_needs(profile)}"
+            timeout = self.timeouts.get(needs := describe_needs(profile))
+            bound = f", for at most {format_duration(timeout)}" if timeout else ""
+            return f"waiting for a node with {needs}{bound}"
         return None
 
     def why_queued(self, profile: Profile) -> str | None:
@@ -83,7 +107,7 @@ class NodeSelector:
             return "waiting for other agents to make room on a node"
         return None
 
-    def _describe_nodes(self) -> str:
+    def describe_nodes(self) -> str:
         most: Counter[str] = Counter()
         labels: set[str] = set()
         for node_load in self.by_id.values():
@@ -92,11 +116,15 @@ class NodeSelector:
         return f"The most that one node has is {dict(most)}, and the labels are {sorted(labels)[:30]}"
 
 
+def _needs_home(profile: Profile) -> bool:
+    return profile.asks is None and profile.workspace.tree is None
+
+
 def _meets_needs(node: Node, profile: Profile) -> bool:
     has_enough = all(node.resources.get(name, 0) >= amount for name, amount in profile.resources.items())
     return has_enough and profile.labels.items() <= node.labels.items()
 
 
-def _describe_needs(profile: Profile) -> str:
+def describe_needs(profile: Profile) -> str:
     wanted = {"resources": profile.resources, "labels": profile.labels}
     return " and ".join(f"{kind} {demand}" for kind, demand in wanted.items() if demand)

@@ -130,7 +130,22 @@ class NodeLoad:
     def has_room_for_chunk(self, chunk: AgentRecord) -> bool:
         """A chunk can keep a core busy, so loading more of one map's chunks than that would only cost memory."""
         loaded = sum(placement.member.batch == chunk.batch for placement in self.loaded)
-        return loaded < min(self.node.cores, MAX_CHUNKS_PER_NODE)
+        return loaded < self.max_chunks
+
+    @property
+    def max_chunks(self) -> int:
+        return min(self.node.cores, MAX_CHUNKS_PER_NODE)
+
+    @property
+    def size(self) -> int:
+        """The number of agents that it can run at once, given both its limit and its memory."""
+        return max(1, min(self.node.max_running, self.capacity))
+
+    @property
+    def room(self) -> int:
+        """The number of additional agents that it could run, if its idle agents were unloaded."""
+        by_memory = self.capacity - len(self.loaded) + len(self.idle)
+        return max(0, min(self.node.max_running - len(self.running), by_memory))
 
     @property
     def may_run(self) -> bool:

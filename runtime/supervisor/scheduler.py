@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 from shoal.runtime.base.tasks import Signal, Tasks
 from shoal.runtime.errors import Fenced, Superseded, Unreachable, describe
 from shoal.runtime.protocol.messages import EPOCHS_PER_GENERATION, AgentEpoch, AgentStatus, FolderVersion, Lease
+from shoal.runtime.supervisor.autoscaling import Autoscaling
 from shoal.runtime.supervisor.fleet import Fleet, Worker
 from shoal.runtime.supervisor.item_timeouts import ItemTimeouts
 from shoal.runtime.supervisor.load_queue import LoadQueue
@@ -38,7 +39,8 @@ BUSY_TICK_SECONDS = 0.25
 IDLE_TICK_SECONDS = 2.0
 LEAVING_SECONDS = 120.0
 DRAIN_SECONDS = 120.0
-MAX_DEMANDS = 200
+SAVING_SECONDS = 10.0
+"""Agents are told to unload this long before their node is ended, so that they can save their variables and files."""
 
 
 class Scheduler:
@@ -51,7 +53,7 @@ class Scheduler:
     def __init__(self, fleet: Fleet, generation: int, tasks: Tasks, release: Callable[[LoadedSwarm], None]) -> None:
         self.placements: dict[str, Placement] = {}
         """The placement of each loaded agent, by the agent's id."""
-        self.node_selector = NodeSelector()
+        self.node_selector = NodeSelector(fleet.autoscaler)
         self.admitting = True
         """Whether queued agents may be loaded. It is false during shutdown."""
         self.has_other_nodes = False
@@ -65,6 +67,9 @@ class Scheduler:
         self._first_recall = generation * EPOCHS_PER_GENERATION  # a new supervisor recalls every kept permit
         self._epochs = itertools.count(generation * EPOCHS_PER_GENERATION)
         self.queue = LoadQueue()
+        self.autoscaling = (
+            Autoscaling(fleet.autoscaler, self.queue, self.node_selector, self.unload) if fleet.autoscaler else None
+        )
         self._pool = WorkerPool(fleet, tasks, self.reschedule)
         self._timeouts = ItemTimeouts(self.placements)
         self._loop = asyncio.get_running_loop()
@@ -205,32 +210,22 @@ class Scheduler:
     async def refresh(self) -> None:
         """Measure the nodes, manage their spare workers, drain those that are leaving and inform the autoscaler."""
         await self.measure()
-        node_loads = self.node_selector.by_id.values()
-        for node_load in node_loads:
+        for node_load in self.node_selector.by_id.values():
             self._pool.maintain(node_load)
             if node_load.node.draining:
                 self._drain(node_load)
-        running = sum(len(node_load.running) for node_load in node_loads)
-        room = sum(
-            max(0, min(load.node.max_running - len(load.running), load.capacity - len(load.loaded)))
-            for load in node_loads
-            if not load.node.draining
-        )
-        # Another node is no help to an agent that needs the user's own directory.
-        groups = [(profile, count) for profile, count in self.queue.waiting_groups() if profile.workspace.tree]
-        movable = sum(count for _, count in groups)
-        demands = (profile.resources for profile, count in groups if profile.resources for _ in range(count))
-        wanted = running + movable if movable > room else 0
-        self._fleet.request_capacity(wanted, list(itertools.islice(demands, MAX_DEMANDS)))
+        if self.autoscaling:
+            self.autoscaling.update(self._loop.time())
 
     def _drain(self, node_load: NodeLoad) -> None:
         """Move the agents off a node. A running agent finishes its step first, and a waiting one unloads at once."""
+        seconds = min(DRAIN_SECONDS, node_load.node.seconds_left - SAVING_SECONDS)
         for placement in node_load.loaded:
             if not placement.running and not placement.member.jobs:
                 self.unload(placement)
             elif not (placement.moving or placement.leaving):
                 placement.moving = True
-                self._loop.call_later(DRAIN_SECONDS, self.unload, placement)
+                self._loop.call_later(seconds, self.unload, placement)
                 placement.swarm.notify(placement.member.id)
         if not node_load.loaded:
             self._tasks.spawn(self._fleet.release(node_load.node.id))
@@ -253,7 +248,7 @@ class Scheduler:
         return False
 
     def _load_if_there_is_room(self, swarm: LoadedSwarm, member: AgentRecord) -> bool:
-        """Load an agent on the emptiest suitable node, and return whether it left the queue.
+        """Load an agent on the best suitable node, and return whether it left the queue.
 
         If no worker is free, start some. The scheduling loop tries again when they are ready.
         """
@@ -267,7 +262,7 @@ class Scheduler:
             if swarm.state.batches[member.batch or ""].concurrency is None:
                 candidates = [node_load for node_load in candidates if node_load.has_room_for_chunk(member)]
             workers_wanted = len(candidates)  # most of the queued chunks will reuse the workers of earlier ones
-        candidates.sort(key=lambda node_load: len(node_load.loaded) + node_load.starting - node_load.capacity)
+        self.node_selector.sort_best_first(candidates)
         starting = sum(node_load.starting for node_load in candidates)
 
         def give_up(reason: str) -> None:

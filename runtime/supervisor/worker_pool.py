@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 SPARE_SECONDS = 40.0
 """A map's workers become free over the time that one item takes, and the next map should find them all."""
+EMPTY_NODE_SPARE_SECONDS = 3.0
+"""An autoscaler counts a node as busy while it has any worker."""
 RECENT_SECONDS = 1.0
 CPU_BOUND_PER_CORE = 2
 STARTS_PER_CORE = 2
@@ -58,7 +60,10 @@ class WorkerPool:
 
     def maintain(self, node_load: NodeLoad) -> None:
         """Keep one worker ready on the home node. Stop other unused workers, so that idle nodes can be scaled down."""
-        stale, kept = self._loop.time() - SPARE_SECONDS, int(node_load.node.is_home)
+        node = node_load.node
+        may_leave = node.draining or (node.may_be_removed and not node_load.loaded)
+        stale = self._loop.time() - (EMPTY_NODE_SPARE_SECONDS if may_leave else SPARE_SECONDS)
+        kept = int(node.is_home)
         while len(node_load.spares) > kept and node_load.spares[0][1] < stale:
             node_load.spares.pop(0)[0].kill()
         has_workers = node_load.spares or node_load.starting or node_load.running

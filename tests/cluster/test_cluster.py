@@ -53,18 +53,6 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-def ask_ray(address, token, code):
-    variables = {
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": token,
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "ADDRESS": address,
-    }
-    return subprocess.run(
-        [sys.executable, "-c", f"import os, ray\n{code}"], env=variables, capture_output=True, text=True, check=True
-    ).stdout
-
-
 def test_resources_and_labels_steer_placement_and_the_impossible_is_refused(cluster):
     child = cluster.model.script(
         f"import os; rlm.finish([{WHERE}, os.environ.get('CUDA_VISIBLE_DEVICES'), 'SHOAL_TOKEN' in os.environ])"
@@ -79,18 +67,15 @@ def test_resources_and_labels_steer_placement_and_the_impossible_is_refused(clus
     assert "no node has resources {'GPU': 2.0}" in too_many and "workspace='snapshot'" in shared
 
 
-def test_agents_spread_and_queued_work_is_demand_that_the_autoscaler_sees(cluster):
+def test_agents_spread_over_the_nodes(cluster):
     go = cluster.folder / "go"
     child = cluster.model.script(
         f"import os, time\nwhile not os.path.exists('{go}'): time.sleep(.02)\nrlm.finish({WHERE})"
     )
     name, _ = cluster.head.detach(f"sorted(set(await rlm.map({child!r}, range(12))))", echo)
     until(lambda: len(cluster.model.requests(child)) == 4, "both nodes to fill")
-    code = "from ray.autoscaler.v2.sdk import get_cluster_status as status; print(status(os.environ['ADDRESS']).resource_demands.placement_group_demand)"
-    until(lambda: "'shoal_agents': 2.0}, count=6" in ask_ray(f"127.0.0.1:{cluster.port}", TOKEN, code), "the demand")
     go.touch()
     assert cluster.head("wait", name).stdout == "['gpu', 'head']\n"
-    until(lambda: ask_ray(f"127.0.0.1:{cluster.port}", TOKEN, code) == "[]\n", "the end of the demand")
 
 
 def test_removing_a_swarm_deletes_its_folders_on_every_node(cluster):

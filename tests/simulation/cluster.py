@@ -237,6 +237,8 @@ class SimulatedCluster:
 
     # The supervisor's `Fleet` interface
 
+    autoscaler = None
+
     def _reachable(self):
         self.workers = [worker for worker in self.workers if worker.process.alive]
         return [worker for worker in self.workers if not worker.process.lost.done()]
@@ -251,9 +253,6 @@ class SimulatedCluster:
         return worker
 
     async def remove_folders(self, swarms):
-        pass
-
-    def request_capacity(self, agents, resources):
         pass
 
     async def surviving_workers(self, generation):

@@ -25,6 +25,8 @@ REQUEST = MapRequest(id="1-item", task=TASK, items=[Value.of_text(f"{n}") for n 
 
 
 class NoNodes:
+    autoscaler = None
+
     async def nodes(self):
         return []
 
@@ -32,9 +34,6 @@ class NoNodes:
         return []
 
     async def remove_folders(self, swarms):
-        pass
-
-    def request_capacity(self, agents, resources):
         pass
 
 
