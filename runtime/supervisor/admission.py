@@ -108,6 +108,11 @@ class Admission:
         self._loop = asyncio.get_running_loop()
         scheduler.on_load = self._index_reservations  # an adopted agent may have calls in flight
         scheduler.on_unload = self._forget
+        if scheduler.autoscaling:
+            scheduler.autoscaling.is_throttled = self._is_throttled
+
+    def _is_throttled(self, swarm: LoadedSwarm) -> bool:
+        return any(limiter.is_delaying(swarm.id) for limiter in self._limiters.values())
 
     async def admit(self, placement: Placement, serial: int, request: PermitRequest) -> Permit | None:
         """Wait for a permit. None means that the agent should ask again with the same serial number.

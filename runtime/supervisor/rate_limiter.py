@@ -81,6 +81,11 @@ class RateLimiter:
             return False
         return not any(self._blocks.values()) and all(limits.is_unconstrained(now) for limits in self._models.values())
 
+    def is_delaying(self, swarm: str) -> bool:
+        """Return whether a swarm has calls that wait for a slot, or a block with fewer calls at once than it wants."""
+        has_waiters = any(key.swarm == swarm for key in self._waiting)
+        return has_waiters or any(wants_more and block.swarm == swarm for block, wants_more in self._blocks.items())
+
     def request(self, slot: Slot) -> None:
         self._waiting.setdefault(slot.queue, deque()).append(slot)
 
