@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import shoal
 from shoal.actors import calls, node
+from shoal.runtime.base.metrics import Counts
+from shoal.runtime.config.home import Home
 from shoal.runtime.errors import ShoalError
 from shoal.runtime.kernel.safe_paths import remove_folder
 from shoal.runtime.protocol.constants import PROTOCOL_VERSION
+from shoal.runtime.protocol.responses import HealthResponse
 from shoal.runtime.storage import layout
+from shoal.runtime.storage.probe import StoreProbe
 from shoal.runtime.storage.store import open_store
 from shoal.runtime.workspace.copies import sweep
 
@@ -35,6 +40,8 @@ class NodeMonitor(calls.Actor):
     def __init__(self) -> None:
         self._swept_at = 0.0
         self._sweeping: asyncio.Future[None] | None = None
+        self._probe: StoreProbe | None = None
+        self._answering: asyncio.Task[None] | None = None
 
     # A head of any version calls `version` and `tell` to refuse this node, so their signatures must not change.
 
@@ -50,6 +57,7 @@ class NodeMonitor(calls.Actor):
         try:
             async with asyncio.timeout(STORE_SECONDS):
                 store = open_store(store_url)
+                self._probe = StoreProbe(store, Counts())
                 if await store.get(key) != data:
                     return "it finds something else at that address"
                 await store.put(key, data)
@@ -66,9 +74,21 @@ class NodeMonitor(calls.Actor):
         if time.time() - self._swept_at > SWEEP_SECONDS:
             self._swept_at = time.time()
             self._sweeping = asyncio.ensure_future(asyncio.to_thread(sweep, setup.folder / "workspaces"))
+        if self._probe and (home := Home(setup.folder)).health_request.exists():
+            home.health_request.unlink()
+            self._answering = asyncio.create_task(_answer_health_check(home, self._probe, setup.leaving_file.exists()))
         cores, default_max, room = node.capacity()
         most = min(filter(None, (setup.max_running, max_running)), default=default_max)
         return NodeStats(cores, most, room, setup.leaving_file.exists())
+
+
+async def _answer_health_check(home: Home, probe: StoreProbe, is_leaving: bool) -> None:
+    """Answer `shoal status --check` on a member. Only the head's poll leads here, so any answer shows that it is up."""
+    problem = await probe.problem()
+    health = HealthResponse(state="store_unavailable" if problem else "ok", reason=problem)
+    if is_leaving:
+        health = HealthResponse(state="stopping", reason="this member is leaving the cluster")
+    home.health_answer.write_text(json.dumps(health))
 
 
 def _remove_folders(home: Path, swarms: set[str]) -> None:

@@ -62,6 +62,7 @@ class SupervisorActor(calls.Actor):
             supervisor.autonomy,
             supervisor.harness,
             supervisor.cleaner,
+            supervisor.telemetry,
             self._fleet.node_registry,
         )
         self._services = {SupervisorApi.__name__: for_agents[0], HarnessApi.__name__: for_agents[1]}

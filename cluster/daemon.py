@@ -10,7 +10,7 @@ import secrets
 import socket
 import ssl
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from shoal.cluster.local_node import LocalNode
 from shoal.cluster.service import STOP_SIGNALS, Service
@@ -42,6 +42,15 @@ class Daemon(Service):
     _supervisor_config: SupervisorConfig | None = None
     _supervisor: SupervisorManager | None = None
     _store_credentials: CredentialSource
+
+    def __init__(self, config: DaemonConfig) -> None:
+        super().__init__(config)
+        self._otel_variables = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OTEL_")}
+        """These may hold a secret, so they are out of the environment while Ray and the fork servers start."""
+
+    def restart(self, why: str) -> NoReturn:
+        os.environ.update(self._otel_variables)
+        super().restart(why)
 
     def serve(self, node: LocalNode) -> None:
         asyncio.run(self._serve(node))
@@ -85,14 +94,20 @@ class Daemon(Service):
         self.exit_on_signals()  # Ray has installed a handler of its own
         from shoal.cluster.attach_checks import check_attached_node
         from shoal.cluster.gateway.gateway import SHUT_DOWN, Gateway
+        from shoal.cluster.monitoring.trace_settings import start_tracing
         from shoal.cluster.supervisor_manager import SupervisorManager
         from shoal.runtime.protocol.messages import SupervisorConfig
 
+        os.environ.update(self._otel_variables)
+        traces = start_tracing()
+        if traces.description:
+            logger.info("traces are %s", traces.description)
         where, is_alone = f"{self.home.path} on {socket.gethostname()}", config.role.kind == "alone"
         new = SupervisorConfig(
             secrets.token_hex(8),
             where,
             has_other_nodes=not is_alone,
+            tracing=traces.tracing,
             is_attached=config.role.kind == "guest",
             max_running=config.max_running if config.role.kind == "guest" else None,
         )
@@ -101,6 +116,7 @@ class Daemon(Service):
             store, config.store, self._store_credentials, self._supervisor_config, waits
         )
         gateway = Gateway(config, store, supervisor)
+        gateway.monitor.traces = traces
         if config.role.kind == "guest":
             self.follow_log(await check_attached_node(supervisor.actor, store, config.store))
         supervising = asyncio.create_task(supervisor.run())
@@ -111,6 +127,7 @@ class Daemon(Service):
         for signum in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(signum, gateway.close, SHUT_DOWN)
 
+        monitoring = asyncio.create_task(gateway.monitor.run())
         servers = [await _start_server(gateway, self._listen(), None)]
         if tcp_listener:
             token = self.home.token.read_text().strip()
@@ -133,6 +150,8 @@ class Daemon(Service):
             await server.cleanup()
         if not supervising.done():
             await gateway.unload_all()
+        monitoring.cancel()
+        await gateway.monitor.close()
         if config.role.kind == "guest":
             supervisor.kill_actors()
         return failure

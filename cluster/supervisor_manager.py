@@ -32,6 +32,7 @@ from shoal.runtime.supervisor.harness_service import HarnessService
 from shoal.runtime.supervisor.map_service import MapService
 from shoal.runtime.supervisor.store_sweeper import StoreSweeper
 from shoal.runtime.supervisor.swarm_views import SwarmViews
+from shoal.runtime.supervisor.telemetry_service import TelemetryService
 from shoal.runtime.supervisor.user_service import UserService
 from shoal.runtime.supervisor.view_service import ViewService
 
@@ -75,6 +76,7 @@ class SupervisorManager:
         self.cleaner = self._service(Cleaner)
         self.node_registry = self._service(NodeRegistry)
         self.view_service = self._service(ViewService)
+        self.telemetry = self._service(TelemetryService)
         store = RetryingStore(store, self._store_waits)
         self.views = SwarmViews(store, self.view_service, time.time)
         self.sweeper = StoreSweeper(store, self.cleaner, time.time)

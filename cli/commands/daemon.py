@@ -9,6 +9,7 @@ import click
 
 import shoal
 from shoal.cli.client import open_client
+from shoal.cli.health import check_health
 from shoal.cli.options import foreground_option, json_option, take_over_option
 from shoal.cli.terminal import say, say_json
 from shoal.client import launch
@@ -63,13 +64,17 @@ def down() -> None:
 
 
 @click.command()
+@click.option("--check", is_flag=True, help="Only check health: exit with 1 unless the daemon and its store are well.")
 @json_option
-def status(as_json: bool) -> None:
+def status(check: bool, as_json: bool) -> None:
     """Show the daemon and its nodes, without starting it."""
     try:
         client = open_client()
     except UsageError:  # show the daemon even if a setting is invalid
         client = GatewayClient(Home.find(), settings.Settings(), current_directory(), note)
+    if check:
+        _check(client, as_json)
+        return
     client.timeout = STATUS_SECONDS
     try:
         client.offer_store_variables()
@@ -88,6 +93,16 @@ def status(as_json: bool) -> None:
         say("the daemon is not running")
     if found and not _is_compatible(found):
         note(f"this command is Shoal {shoal.__version__} and cannot use that daemon; {RESTART_ADVICE}")
+
+
+def _check(client: GatewayClient, as_json: bool) -> None:
+    health = check_health(client)
+    if as_json:
+        say_json(health)
+    if health["state"] != "ok":
+        raise ShoalError(health["reason"])
+    if not as_json:
+        say("ok")
 
 
 def _is_compatible(found: StatusResponse) -> bool:
@@ -110,6 +125,8 @@ def _describe(found: StatusResponse) -> str:
     for node in found["nodes"]:
         load = f"{node['loaded']} loaded, {node['running']} of {node['max_running']} running"
         lines.append(f"node        {node['address']} {node['state']}: {node['reason'] or load}")
+    if traces := found.get("traces"):
+        lines.append(f"traces      {traces}")
     if not found["forked_workers"]:
         lines.append("workers     stock Ray workers and cold kernels, which are slower to start than forked ones")
     return "\n".join(lines)

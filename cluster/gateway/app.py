@@ -13,6 +13,7 @@ from shoal.cluster.gateway import (
     daemon_routes,
     harness_routes,
     job_routes,
+    monitoring_routes,
     start_routes,
     steering_routes,
     store_routes,
@@ -30,6 +31,7 @@ MAX_UPLOAD_BYTES = 2**31
 STATUSES = {TokenRefused: 401, Forbidden: 403, UnknownAgent: 404, UsageError: 400}
 ROUTERS = (
     daemon_routes.router,
+    monitoring_routes.router,
     store_routes.router,
     start_routes.router,
     steering_routes.router,
@@ -50,6 +52,7 @@ def application(gateway: Gateway, cluster_token: str | None) -> web.Application:
     app[GATEWAY] = gateway
     for router in ROUTERS:
         app.add_routes(router.routes)
+    app.add_routes(monitoring_routes.unversioned)
     return app
 
 

@@ -83,6 +83,7 @@ async def status(gateway: Gateway, _: None, __: QueryString) -> responses.Status
         "protocol": PROTOCOL_VERSION,
         "store": gateway.config.store,
         "forked_workers": gateway.config.forks,
+        "traces": gateway.monitor.traces.description,
         "sandbox_problem": await asyncio.to_thread(sandbox.unavailable),
     }
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
+from shoal.cluster.monitoring.monitor import Monitor
 from shoal.cluster.supervisor_manager import SupervisorManager
 from shoal.runtime.agent.history import OwnEvents
 from shoal.runtime.base.values import Value
@@ -44,6 +45,7 @@ class Gateway:
         self.config = config
         self.store = store
         self.supervisor = supervisor
+        self.monitor = Monitor(store, supervisor)
         self.conversations = ConversationIndex(store)
         self.timelines = LiveTimelines(store, time.time)
         self.closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()

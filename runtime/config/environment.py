@@ -70,6 +70,11 @@ def _with_absolute_paths(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def is_otlp_headers(name: str) -> bool:
+    """Return whether this variable holds headers for an OpenTelemetry collector, which usually include its key."""
+    return name.startswith("OTEL_EXPORTER_OTLP_") and name.endswith("_HEADERS")
+
+
 def without_secrets(environment: Mapping[str, str], store: str, other_keys: Collection[str]) -> dict[str, str]:
     """Return the environment for a kernel: no provider key under any name, no store credential and no Ray token."""
     withheld = KEY_VARIABLES | _RAY_SECRETS | store_variables(environment, store).keys()
@@ -78,7 +83,7 @@ def without_secrets(environment: Mapping[str, str], store: str, other_keys: Coll
     return {
         name: value
         for name, value in environment.items()
-        if name not in withheld and not any(key in value for key in keys)
+        if name not in withheld and not is_otlp_headers(name) and not any(key in value for key in keys)
     }
 
 

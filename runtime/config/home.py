@@ -109,6 +109,15 @@ class Home:
         in_home = self.path / "daemon.sock"
         return in_home if len(os.fsencode(in_home)) <= _LONGEST_SOCKET_PATH else self.sockets() / "daemon.sock"
 
+    @property
+    def health_request(self) -> Path:
+        """On a member of a cluster, `shoal status --check` creates this file, and then reads `health_answer`."""
+        return self.sockets() / "node" / "health-request"
+
+    @property
+    def health_answer(self) -> Path:
+        return self.sockets() / "node" / "health.json"
+
     def sockets(self) -> Path:
         """Return a private folder for sockets, whose path is short and the same from any shell.
 

@@ -35,6 +35,13 @@ class HelloResponse(TypedDict):
     lacking: list[str]
 
 
+class HealthResponse(TypedDict):
+    state: Literal[
+        "ok", "not_running", "starting", "stopping", "unreachable", "supervisor_unresponsive", "store_unavailable"
+    ]
+    reason: str | None
+
+
 class NodeSummary(TypedDict):
     id: str
     address: str
@@ -88,6 +95,8 @@ class StatusResponse(WorkStatus):
     """A daemon of version 0.1.0 does not send this."""
     store: str
     forked_workers: bool
+    traces: NotRequired[str | None]
+    """Whether traces are exported, in words. It is None if nobody asked for them."""
     sandbox_problem: NotRequired[str | None]
     """Why the daemon's machine cannot run the sandbox, or None if it can. Earlier daemons do not send this."""
 

@@ -66,6 +66,7 @@ class StreamRoute(Generic[ResponseT]):
 # The daemon
 HELLO = Route[requests.HelloRequest, responses.HelloResponse]("POST", "hello", "person")
 STATUS = Route[None, responses.StatusResponse]("GET", "status", "person")
+HEALTH = Route[None, responses.HealthResponse]("GET", "health", "person")
 TROUBLE = Route[None, responses.TroubleResponse]("GET", "trouble", "person")
 SHUTDOWN = Route[None, responses.ShutdownResponse]("POST", "shutdown")
 DRAIN = Route[None, responses.DrainResponse]("POST", "cluster/drain")

@@ -114,6 +114,11 @@ class Admission:
     def _is_throttled(self, swarm: LoadedSwarm) -> bool:
         return any(limiter.is_delaying(swarm.id) for limiter in self._limiters.values())
 
+    @property
+    def waiting_calls(self) -> int:
+        """The number of calls that have asked for a permit and have none yet."""
+        return sum(not (call.permit or call.block) for call in self._by_slot.values())
+
     async def admit(self, placement: Placement, serial: int, request: PermitRequest) -> Permit | None:
         """Wait for a permit. None means that the agent should ask again with the same serial number.
 

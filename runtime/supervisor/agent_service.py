@@ -116,6 +116,7 @@ class AgentService(SupervisorApi):
 
     def _record_status(self, placement: Placement, serial: int, status: AgentStatus) -> None:
         """Record a status unless a newer one has arrived. Calls may be reordered or repeated."""
+        status = self._scheduler.take_measurements(placement, status)
         if serial <= placement.status_serial:
             return
         placement.status_serial = serial

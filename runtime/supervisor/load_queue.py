@@ -83,6 +83,10 @@ class LoadQueue:
         """Yield the queued agents that need only room on a node."""
         return (entry[2] for queue in self._loadable_queues() for entry in queue)
 
+    def count_loadable(self) -> int:
+        """Count the queued agents whose swarms are not paused, without visiting them."""
+        return sum(len(queue) for (swarm, _), queue in self._queues.items() if queue and swarm.may_load(queue[0][2]))
+
     def waiting_groups(self) -> list[WaitingGroup]:
         """Group the agents that would be loaded now if the nodes had room, by swarm and needs."""
         groups = []

@@ -11,6 +11,7 @@ cannot deadlock. If a worker dies, its agent goes back in the queue and recovers
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import itertools
 import logging
 import weakref
@@ -20,6 +21,7 @@ from typing import TYPE_CHECKING
 from shoal.runtime.base.tasks import Signal, Tasks
 from shoal.runtime.errors import Fenced, Superseded, Unreachable, describe
 from shoal.runtime.protocol.messages import EPOCHS_PER_GENERATION, AgentEpoch, AgentStatus, FolderVersion, Lease
+from shoal.runtime.protocol.telemetry import Measurements, Tracing
 from shoal.runtime.supervisor.autoscaling import Autoscaling
 from shoal.runtime.supervisor.fleet import Fleet, Worker
 from shoal.runtime.supervisor.item_timeouts import ItemTimeouts
@@ -57,8 +59,10 @@ class Scheduler:
         self.admitting = True
         """Whether queued agents may be loaded. It is false during shutdown."""
         self.has_other_nodes = False
+        self.tracing: Tracing = "off"
         self.on_load: Callable[[Placement], None] = lambda _: None
         self.on_unload: Callable[[Placement], None] = lambda _: None
+        self.on_measurements: Callable[[Placement, Measurements], None] = lambda *_: None
         self.harness: HarnessService
         self._by_swarm: weakref.WeakKeyDictionary[LoadedSwarm, dict[Placement, None]] = weakref.WeakKeyDictionary()
         self._fleet = fleet
@@ -85,6 +89,12 @@ class Scheduler:
             raise Fenced("this agent has been loaded elsewhere")
         placement.has_called, placement.silent_seconds = True, 0
         return placement
+
+    def take_measurements(self, placement: Placement, status: AgentStatus) -> AgentStatus:
+        """Pass on the measurements in a status, and return the rest of it."""
+        if status.measurements:
+            self.on_measurements(placement, status.measurements)
+        return dataclasses.replace(status, measurements=None)
 
     def placements_in(self, swarm: LoadedSwarm) -> list[Placement]:
         return list(self._by_swarm.get(swarm, ()))
@@ -352,6 +362,7 @@ class Scheduler:
             has_other_nodes=self.has_other_nodes,
             is_map_item=member.batch is not None,
             is_first=swarm.record_lease(member),
+            tracing=self.tracing,
         )
         await swarm.log.flush()
         return await placement.worker.run(lease)
@@ -405,7 +416,7 @@ class Scheduler:
             swarm.decide(lambda rules: rules.fail(member, reason))
         else:
             await swarm.until_decided()
-            placement.status, placement.has_unloaded = last, True
+            placement.status, placement.has_unloaded = self.take_measurements(placement, last), True
             self._pool.give_back(placement.node_load, placement.worker)
             swarm.decide(lambda rules: rules.record_usage(member, last.usage))
 

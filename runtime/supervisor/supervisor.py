@@ -7,12 +7,13 @@ import contextlib
 import logging
 import weakref
 
+from shoal.runtime.base.metrics import Counts
 from shoal.runtime.base.tasks import Clock, Tasks, map_concurrently
 from shoal.runtime.base.text import format_duration
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Damaged, Fenced, NewerFormat
 from shoal.runtime.protocol.causes import Pause, StopCause
-from shoal.runtime.protocol.messages import SupervisorConfig
+from shoal.runtime.protocol.messages import Result, SupervisorConfig
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold
@@ -34,6 +35,7 @@ from shoal.runtime.supervisor.registry import REGISTRY_LOG, Registry, RegistryEv
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.supervisor.spending_service import SpendingService
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
+from shoal.runtime.supervisor.telemetry_service import TelemetryService
 from shoal.runtime.supervisor.user_service import UserService
 from shoal.runtime.supervisor.view_service import ViewService
 from shoal.runtime.swarm import timers
@@ -48,7 +50,13 @@ class Supervisor:
     """The public attributes are its services. Agents call `agents` and `harness`, and the gateway calls the rest."""
 
     def __init__(
-        self, store: RetryingStore, waits: Waits, log: Log[Registry, RegistryEvent], fleet: Fleet, clock: Clock
+        self,
+        store: RetryingStore,
+        waits: Waits,
+        log: Log[Registry, RegistryEvent],
+        fleet: Fleet,
+        clock: Clock,
+        counts: Counts,
     ) -> None:
         self._store = store
         self._log = log
@@ -56,9 +64,7 @@ class Supervisor:
         self._ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._tasks = Tasks(self._end)
         self._scheduler = Scheduler(fleet, log.epoch, self._tasks, lambda swarm: self._swarms.release(swarm))
-        self._swarms: SwarmCache = SwarmCache(
-            store, log, clock, self._tasks, self._review, lambda swarm, result: self.harness.settled(swarm, result)
-        )
+        self._swarms: SwarmCache = SwarmCache(store, log, clock, self._tasks, self._review, self._on_result)
         self._hooks = Hooks(store, self._tasks, self._swarms.release)
         self.harness: HarnessService = HarnessService(
             store, self._swarms, self._scheduler.placement_of, clock, self._tasks, self._wake_listeners
@@ -74,6 +80,11 @@ class Supervisor:
         self.users = UserService(waits, self._swarms, self._scheduler, self._admission)
         self.cleaner = Cleaner(store, self._swarms, self.users, fleet, clock)
         self.agents = AgentService(self._scheduler, self._admission, daily, self.cleaner, clock)
+        self.telemetry = TelemetryService(counts, self._swarms, self._scheduler, self._admission, self.views)
+
+    def _on_result(self, swarm: LoadedSwarm, result: Result) -> None:
+        self.harness.settled(swarm, result)
+        self.telemetry.assignment_ended(swarm, result)
 
     def _review(self, swarm: LoadedSwarm, member: AgentRecord) -> None:
         self._scheduler.review(swarm, member)
@@ -88,7 +99,8 @@ class Supervisor:
         cls, raw_store: Store, fleet: Fleet, clock: Clock, supervisor_config: SupervisorConfig, waits: Waits
     ) -> Supervisor:
         """Claim the registry, which fences any earlier supervisor, and then load the swarms that have work."""
-        store = RetryingStore(raw_store, waits)
+        counts = Counts()
+        store = RetryingStore(raw_store, waits, counts)
         try:
             folded = await fold(store, layout.REGISTRY, REGISTRY_LOG)
         except Damaged as error:
@@ -101,7 +113,7 @@ class Supervisor:
         log = await Log.claim(store, layout.REGISTRY, REGISTRY_LOG, clock, None)
         log.append(registry.Claimed(daemon=supervisor_config.daemon, where=supervisor_config.where))
         await log.flush()
-        supervisor = cls(store, waits, log, fleet, clock)
+        supervisor = cls(store, waits, log, fleet, clock, counts)
         try:
             await supervisor._recover(supervisor_config)
         except BaseException:
@@ -112,6 +124,7 @@ class Supervisor:
     async def _recover(self, supervisor_config: SupervisorConfig) -> None:
         swarms = self._swarms
         self._scheduler.has_other_nodes = supervisor_config.has_other_nodes
+        self.telemetry.set_tracing(supervisor_config.tracing)
         for swarm, credentials in supervisor_config.credentials.items():
             swarms.grant(swarm, credentials)
         async with contextlib.AsyncExitStack() as held:

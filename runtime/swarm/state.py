@@ -102,6 +102,8 @@ class AgentRecord:
     kept: dict[str, FolderVersion] = field(default_factory=dict)
     """The latest saved version of each of its folders."""
     born_at: float = 0.0
+    opened_at: float = 0.0
+    """When its latest assignment began."""
     ended_at: float = 0.0
     """The time of its latest result."""
     model: ModelSpec | None = None
@@ -477,7 +479,7 @@ class SwarmState:
             if resumed and member.is_map_item:
                 member.item_assignment = message.opens
             member.assignment, member.open, member.owes, member.reminders = message.opens, True, message.owes, 0
-            member.stalls, member.hold = 0, None
+            member.stalls, member.hold, member.opened_at = 0, None, event.at
             if member.parent is None and message.text:
                 self.task = message.text
             if member.batch and member.is_map_item:

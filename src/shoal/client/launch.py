@@ -123,6 +123,8 @@ def _daemon_environment(role: Role, store: str) -> dict[str, str]:
     variables = environment.common_variables(os.environ) | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
     stores = environment.STORE_PREFIXES if role.kind == "member" else [store]  # a member learns its store later
     variables |= environment.variables_for_daemon(os.environ, stores)
+    if role.kind != "member":  # only the head exports traces
+        variables |= {name: value for name, value in os.environ.items() if name.startswith("OTEL_")}
     rays_own = [name for name in os.environ if name.startswith("RAY_") and role.kind == "guest"]
     return variables | {name: os.environ[name] for name in (*_PASSED_ON, *rays_own) if name in os.environ}
 
