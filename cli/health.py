@@ -8,6 +8,7 @@ import time
 
 import psutil
 
+from shoal.cli.client import open_client
 from shoal.client import launch
 from shoal.client.transport import GatewayClient, NoAnswer
 from shoal.runtime.config.daemon_config import Role
@@ -21,7 +22,14 @@ CHECK_SECONDS = 5.0
 POLL_SECONDS = 0.05
 
 
-def check_health(client: GatewayClient) -> HealthResponse:
+def check_health() -> HealthResponse:
+    try:
+        return _ask(open_client())
+    except ShoalError as error:  # such as a refused token, or a setting that leaves it unclear which daemon to ask
+        return {"state": "unreachable", "reason": str(error)}
+
+
+def _ask(client: GatewayClient) -> HealthResponse:
     home, gateway = client.home, client.settings.gateway
     client.timeout = CHECK_SECONDS
     try:
@@ -36,8 +44,6 @@ def check_health(client: GatewayClient) -> HealthResponse:
         if launch.running_daemon(home):
             return {"state": "starting", "reason": f"the daemon is starting or stopping; see {home.log}"}
         return {"state": "not_running", "reason": "the daemon is not running"}
-    except ShoalError as error:
-        return {"state": "unreachable", "reason": str(error)}
 
 
 def _ask_member(home: Home) -> HealthResponse:

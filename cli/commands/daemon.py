@@ -68,13 +68,13 @@ def down() -> None:
 @json_option
 def status(check: bool, as_json: bool) -> None:
     """Show the daemon and its nodes, without starting it."""
+    if check:
+        _check(as_json)
+        return
     try:
         client = open_client()
     except UsageError:  # show the daemon even if a setting is invalid
         client = GatewayClient(Home.find(), settings.Settings(), current_directory(), note)
-    if check:
-        _check(client, as_json)
-        return
     client.timeout = STATUS_SECONDS
     try:
         client.offer_store_variables()
@@ -95,8 +95,8 @@ def status(check: bool, as_json: bool) -> None:
         note(f"this command is Shoal {shoal.__version__} and cannot use that daemon; {RESTART_ADVICE}")
 
 
-def _check(client: GatewayClient, as_json: bool) -> None:
-    health = check_health(client)
+def _check(as_json: bool) -> None:
+    health = check_health()
     if as_json:
         say_json(health)
     if health["state"] != "ok":

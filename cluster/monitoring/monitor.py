@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from shoal.cluster.supervisor_manager import SupervisorManager
 
 COLLECT_SECONDS = 1.0
+LEAST_GAP_SECONDS = 0.1
+"""The least time between two calls to the supervisor, since anyone may call /healthz as often as they like."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Monitor:
         self._probe = StoreProbe(store, self.totals.counts)
         self._supervisor = supervisor
         self._collecting: asyncio.Task[TelemetryReport | None] | None = None
+        self._collected_at = 0.0
 
     async def run(self) -> None:
         """Collect regularly, so that little is lost with a supervisor that dies."""
@@ -87,6 +90,8 @@ class Monitor:
         return collecting.result() if collecting.done() else None
 
     async def _collect(self) -> TelemetryReport | None:
+        await asyncio.sleep(self._collected_at + LEAST_GAP_SECONDS - time.monotonic())
+        self._collected_at = time.monotonic()
         try:
             report = await self._supervisor.telemetry.collect()
         except ShoalError:

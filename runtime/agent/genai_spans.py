@@ -91,13 +91,16 @@ def chat_content(prompt: Prompt, result: Reply | BaseException) -> dict[str, str
     newest = itertools.takewhile(lambda entry: not isinstance(entry, AssistantText), reversed(entries[-MAX_PARTS:]))
     content = {"gen_ai.input.messages": _json([_message(entry) for entry in newest][::-1])}
     if not isinstance(result, Reply):
-        return content | {"shoal.error.message": _text(str(result))}
+        return content | {"shoal.error.message": content_text(str(result))}
     reply = _message(result.message) | {"finish_reason": _finish_reason(result)}
     return content | {"gen_ai.output.messages": _json([reply])}
 
 
 def tool_content(call: ToolCall, output: str) -> dict[str, str]:
-    return {"gen_ai.tool.call.arguments": _json({"code": _text(call.code)}), "gen_ai.tool.call.result": _text(output)}
+    return {
+        "gen_ai.tool.call.arguments": _json({"code": content_text(call.code)}),
+        "gen_ai.tool.call.result": content_text(output),
+    }
 
 
 def _finish_reason(reply: Reply) -> str:
@@ -105,19 +108,20 @@ def _finish_reason(reply: Reply) -> str:
 
 
 def _message(entry: HistoryEntry) -> dict[str, Any]:
-    text = _text(entry.text)
+    text = content_text(entry.text)
     parts: list[dict[str, Any]] = [{"type": "text", "content": text}] if text else []
     if isinstance(entry, ToolOutput):
         parts = [{"type": "tool_call_response", "id": entry.call[:MAX_ID], "response": text}]
     elif isinstance(entry, AssistantText):
         parts += [
-            {"type": "tool_call", "id": call.id[:MAX_ID], "name": TOOL, "arguments": {"code": _text(call.code)}}
+            {"type": "tool_call", "id": call.id[:MAX_ID], "name": TOOL, "arguments": {"code": content_text(call.code)}}
             for call in entry.calls[:MAX_PARTS]
         ]
     return {"role": entry.role, "parts": parts}
 
 
-def _text(text: str) -> str:
+def content_text(text: str) -> str:
+    """Return text from a user or a model as a span may hold it."""
     return clean(clip(text, MAX_TEXT))
 
 

@@ -104,3 +104,4 @@ class TelemetryReport:
     spans: list[Span]
     gauges: Gauges
     store_trouble: str | None
+    """Why the supervisor itself is waiting for the store. One node's trouble does not make the daemon unhealthy."""

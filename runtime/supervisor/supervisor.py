@@ -80,7 +80,7 @@ class Supervisor:
         self.users = UserService(waits, self._swarms, self._scheduler, self._admission)
         self.cleaner = Cleaner(store, self._swarms, self.users, fleet, clock)
         self.agents = AgentService(self._scheduler, self._admission, daily, self.cleaner, clock)
-        self.telemetry = TelemetryService(counts, self._swarms, self._scheduler, self._admission, self.views)
+        self.telemetry = TelemetryService(counts, self._swarms, self._scheduler, self._admission, waits)
 
     def _on_result(self, swarm: LoadedSwarm, result: Result) -> None:
         self.harness.settled(swarm, result)

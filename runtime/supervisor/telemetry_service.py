@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from shoal.runtime.base.metrics import Counts
+from shoal.runtime.base.waits import Waits
 from shoal.runtime.protocol.messages import Result
 from shoal.runtime.protocol.telemetry import Gauges, Measurements, TelemetryReport, Tracing
 from shoal.runtime.supervisor.admission import Admission
@@ -13,7 +14,6 @@ from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.tracer import Tracer
-from shoal.runtime.supervisor.view_service import ViewService
 
 MAX_UNCOLLECTED = 20_000
 """The most agents whose totals are held. Only a daemon that has stopped collecting lets so many build up."""
@@ -23,14 +23,14 @@ class TelemetryService:
     """`counts` are the supervisor's own totals. No method reads the store or visits the agents that are not loaded."""
 
     def __init__(
-        self, counts: Counts, swarms: SwarmCache, scheduler: Scheduler, admission: Admission, views: ViewService
+        self, counts: Counts, swarms: SwarmCache, scheduler: Scheduler, admission: Admission, waits: Waits
     ) -> None:
         self._counts = counts
         self._tracer: Tracer | None = None
         self._swarms = swarms
         self._scheduler = scheduler
         self._admission = admission
-        self._views = views
+        self._waits = waits
         self._changed: dict[int, Counts] = {}
         scheduler.on_measurements = self._record
 
@@ -64,7 +64,7 @@ class TelemetryService:
             {own_epoch, *(placement.agent_epoch.epoch for placement in self._scheduler.placements.values())},
             self._tracer.spans.take() if self._tracer else [],
             self._gauges(),
-            await self._views.store_trouble(),
+            wait.text if (wait := self._waits.reason()) else None,
         )
 
     def _gauges(self) -> Gauges:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import secrets
 
+from shoal.runtime.agent.genai_spans import content_text
 from shoal.runtime.protocol.messages import Result
 from shoal.runtime.protocol.telemetry import Attributes, Span, SpanBuffer
 from shoal.runtime.swarm.state import AgentRecord, SwarmState
@@ -35,7 +36,7 @@ class Tracer:
         if result.cause:
             span.attributes["shoal.cause"] = result.cause.code
         if result.reason and self._has_content:
-            span.content["shoal.error.message"] = result.reason
+            span.content["shoal.error.message"] = content_text(result.reason)
         self.spans.add(span)
         if member.batch and member.is_map_item and member.parent == state.root.id and not state.root.assignment:
             self._add_user_map(state, member.batch, result)

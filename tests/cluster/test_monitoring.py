@@ -85,9 +85,22 @@ def test_many_probes_share_one_write_and_a_hung_write_is_not_repeated():
     clock.run(main)
 
 
+@pytest.fixture
+def silent_collector():
+    """A collector that accepts connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        yield server
+
+
 @pytest.mark.slow
-def test_the_check_says_what_is_wrong_and_counters_outlast_the_supervisor(own_shoal):
+def test_the_check_says_what_is_wrong_and_a_silent_collector_holds_up_nothing(silent_collector, own_shoal):
     shoal = own_shoal
+    shoal.env |= {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{silent_collector.getsockname()[1]}",
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "1000",
+        "OTEL_BSP_SCHEDULE_DELAY": "50",
+    }
     assert shoal.refusal("status", "--check", code=1) == "shoal: the daemon is not running"
     assert shoal("status").stdout == "the daemon is not running\n"
     shoal.cell("1")
@@ -111,6 +124,10 @@ def test_the_check_says_what_is_wrong_and_counters_outlast_the_supervisor(own_sh
     supervisor.kill()
     until(lambda: get(shoal, "/healthz").status_code == 200, "a new supervisor")
     assert Scrape(shoal)("model_calls_total") == 2
+
+    with silent_collector.accept()[0]:
+        assert shoal.cell("2") == "2"
+        shoal("down")
 
 
 @pytest.mark.slow
@@ -178,16 +195,3 @@ async def test_a_sampler_keeps_whole_traces(otel):
             )
         await exporter.close()
     assert [span.name for span in collector.spans] == ["kept", "kept"]
-
-
-@pytest.mark.slow
-def test_a_collector_that_never_answers_holds_up_neither_a_swarm_nor_the_shutdown(own_shoal):
-    with socket.create_server(("127.0.0.1", 0)) as collector:
-        endpoint = f"http://127.0.0.1:{collector.getsockname()[1]}"
-        own_shoal.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_TIMEOUT": "1000"}
-        own_shoal.env["OTEL_BSP_SCHEDULE_DELAY"] = "50"
-        assert own_shoal.cell("1") == "1"
-        collector.settimeout(60)
-        with collector.accept()[0]:
-            assert own_shoal.cell("2") == "2"
-            own_shoal("down")

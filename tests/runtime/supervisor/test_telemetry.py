@@ -150,6 +150,21 @@ def test_a_map_of_asks_is_counted_and_is_one_trace():
     assert [span.name for span in spans if span.parent_id == root.span_id] == ["chunk", "chunk"]
 
 
+def test_a_paused_swarm_is_counted_by_its_cause_and_leaves_the_queue():
+    async def main():
+        swarms = VirtualSwarms(lambda kernel: kernel.map("go", range(30)), max_running=2)
+        daemon = Daemon(swarms.cluster)
+        await swarms.start()
+        while (before := (await daemon.collect()).gauges).queue < 2:
+            await asyncio.sleep(1)
+        await swarms.users.pause("s1")
+        return before, (await daemon.collect()).gauges
+
+    before, after = clock.run(main)
+    assert before.queue == before.agents["queued"] > 20 and before.slots == 2
+    assert (after.queue, after.working_swarms, after.paused_swarms) == (0, 0, {"user": 1}) and after.agents["queued"]
+
+
 def test_a_provider_batch_is_counted_once(monkeypatch):
     async def main():
         batch_map = BatchMap(monkeypatch, OpenAIProvider)
