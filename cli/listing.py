@@ -95,6 +95,17 @@ def cached_map(name: str) -> AgentListing:
     )
 
 
+def rows(agents: list[AgentListing], is_terminal: bool) -> list[list[str]]:
+    """Return the table of `shoal ls`, with its heading."""
+    lines = fold_maps(agents) if is_terminal else agents
+    found = [["PATH", "STATE", "OUTCOME", "ID", "REASON"], *map(columns, lines)]
+    owners = {agent["id"]: agent["owner"] for agent in agents if "owner" in agent}
+    if is_terminal and len(set(owners.values())) > 1:
+        for row in found:
+            row.insert(4, "OWNER" if row is found[0] else owners.get(row[3]) or "")
+    return found
+
+
 def columns(line: AgentListing | FoldedMap) -> list[str]:
     """Return the path, state, outcome, id and reason."""
     if isinstance(line, FoldedMap):

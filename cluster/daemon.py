@@ -128,6 +128,7 @@ class Daemon(Service):
             asyncio.get_running_loop().add_signal_handler(signum, gateway.close, SHUT_DOWN)
 
         monitoring = asyncio.create_task(gateway.monitor.run())
+        await gateway.tokens.load()
         servers = [await _start_server(gateway, self._listen(), None)]
         if tcp_listener:
             token = self.home.token.read_text().strip()

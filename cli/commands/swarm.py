@@ -204,10 +204,9 @@ def resume(agent: str, detach: bool, as_json: bool, **flags: object) -> int:
     """
     client = open_client(**flags)
     limits = {name: getattr(client.settings, name) for name in get_args(LimitName) if flags.get(name) is not None}
-    body = requests.ResumeRequest(limits=limits, caller=client.caller)
 
     def start() -> Assigned:
-        return client.call(routes.RESUME, body, agent=agent)
+        return client.resume(agent, limits)
 
     if not detach and (analysis := _find_analysis(client, agent, as_json, limits.get("max_steps"))):
         return analysis.resume(start)
@@ -219,7 +218,8 @@ def resume(agent: str, detach: bool, as_json: bool, **flags: object) -> int:
 def ls(as_json: bool) -> None:
     """List every agent.
 
-    On a terminal, each map is one line. A pipe and --json get a line for each of its items.
+    On a terminal, each map is one line. A pipe and --json get a line for each of its items. A terminal
+    also shows each swarm's owner, if there are several.
     """
     from shoal.client.saved_results import maps_without_swarm  # the other commands do not need sqlite3
 
@@ -230,7 +230,6 @@ def ls(as_json: bool) -> None:
     if as_json:
         say_json(agents)
     elif agents:
-        lines = listing.fold_maps(agents) if sys.stdout.isatty() else agents
-        say(table([["PATH", "STATE", "OUTCOME", "ID", "REASON"], *map(listing.columns, lines)]))
+        say(table(listing.rows(agents, is_terminal=sys.stdout.isatty())))
     else:
         note("there are no agents yet; try `shoal demo`")

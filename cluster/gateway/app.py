@@ -18,6 +18,7 @@ from shoal.cluster.gateway import (
     steering_routes,
     store_routes,
     stream_routes,
+    token_routes,
     view_routes,
 )
 from shoal.cluster.gateway.access import access_control
@@ -32,6 +33,7 @@ STATUSES = {TokenRefused: 401, Forbidden: 403, UnknownAgent: 404, UsageError: 40
 ROUTERS = (
     daemon_routes.router,
     monitoring_routes.router,
+    token_routes.router,
     store_routes.router,
     start_routes.router,
     steering_routes.router,

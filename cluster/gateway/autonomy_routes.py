@@ -33,7 +33,7 @@ async def change_goal(gateway: Gateway, body: requests.ChangeGoalRequest, query:
 
 @router.route(routes.LIST_QUESTIONS)
 async def list_questions(gateway: Gateway, _: None, query: QueryString) -> list[QuestionJson]:
-    questions = await gateway.supervisor.autonomy.questions(query.text("agent"))
+    questions = await gateway.supervisor.autonomy.questions(query.text("agent"), query.identity.only_owner)
     return [await gateway.with_text(question) for question in questions]
 
 
@@ -50,7 +50,7 @@ async def answer(gateway: Gateway, body: requests.AnswerRequest, query: QueryStr
 
 @router.route(routes.LIST_TIMERS)
 async def list_timers(gateway: Gateway, _: None, query: QueryString) -> list[TimerJson]:
-    timers = await gateway.supervisor.autonomy.timers(query.text("agent"))
+    timers = await gateway.supervisor.autonomy.timers(query.text("agent"), query.identity.only_owner)
     return [await gateway.with_text(timer) for timer in timers]
 
 
@@ -76,4 +76,5 @@ async def start_timer(gateway: Gateway, body: requests.StartTimerRequest, query:
 
 @router.route(routes.CLEAR_TIMER)
 async def clear_timer(gateway: Gateway, _: None, query: QueryString) -> responses.TimerClearedResponse:
-    return {"cleared": await gateway.with_timeout(gateway.supervisor.autonomy.clear_timer(query.text("id")))}
+    clearing = gateway.supervisor.autonomy.clear_timer(query.text("id"), query.identity.only_owner)
+    return {"cleared": await gateway.with_timeout(clearing)}

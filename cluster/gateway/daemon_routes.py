@@ -65,11 +65,11 @@ async def offer_store_variables(
 
 
 @router.route(routes.STATUS)
-async def status(gateway: Gateway, _: None, __: QueryString) -> responses.StatusResponse:
+async def status(gateway: Gateway, _: None, query: QueryString) -> responses.StatusResponse:
     supervisor = gateway.supervisor
     try:
         summaries = await gateway.unless_supervisor_is_silent(supervisor.node_registry.summaries())
-        work, use = await gateway.unless_supervisor_is_silent(supervisor.view_service.status())
+        work, use = await gateway.unless_supervisor_is_silent(supervisor.view_service.status(query.identity.only_owner))
         work["trouble"] = work["trouble"] or supervisor.own_store_trouble
     except Unreachable as error:
         summaries, use = [], {}

@@ -6,9 +6,11 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
+from shoal.cluster.gateway.token_store import TokenStore
 from shoal.cluster.monitoring.monitor import Monitor
 from shoal.cluster.supervisor_manager import SupervisorManager
 from shoal.runtime.agent.history import OwnEvents
@@ -46,7 +48,11 @@ class Gateway:
         self.store = store
         self.supervisor = supervisor
         self.monitor = Monitor(store, supervisor)
-        self.conversations = ConversationIndex(store)
+        self.tokens = TokenStore(store)
+        self.conversations: dict[str | None, ConversationIndex] = defaultdict(lambda: ConversationIndex(store))
+        """An index for each value of `Identity.only_owner`."""
+        self.connections: dict[asyncio.Task[Any], tuple[str, asyncio.Transport]] = {}
+        """The user and the connection of each request with a personal token, by the task that is serving it."""
         self.timelines = LiveTimelines(store, time.time)
         self.closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         """This gets the reason when the daemon begins to stop."""
@@ -112,11 +118,6 @@ class Gateway:
         """Find an agent by its path or id."""
         return await self.with_timeout(self.supervisor.views.details(reference))
 
-    async def check_access(self, identity: Identity, reference: str) -> None:
-        """Raise UnknownAgent if the agent is in a swarm that this caller may not see."""
-        if not identity.is_admin:
-            await self.with_timeout(self.supervisor.users.check_owner(reference, identity.name))
-
     async def prepare_to_wake(self, agent: AgentDetails, identity: Identity, caller: Caller) -> LogPosition:
         """Give the agent's swarm its owner's keys, and note how long the agent's log is before the change."""
         offset = None
@@ -125,19 +126,46 @@ class Gateway:
         swarm = layout.swarm_of(agent.id)
         if identity.owns(agent.owner):
             if agent.owner is None:
-                await self.with_timeout(self.supervisor.users.change_owner(swarm, identity.name))
+                await self.with_timeout(self.take_over(agent, identity))
             self.supervisor.remember(swarm, self.renewed_credentials(swarm, identity, caller))
         await self.grant_credentials(swarm)
         return LogPosition(id=agent.id, path=agent.path, offset=offset)
 
-    # Credentials
+    # Owners and their credentials
+
+    def disconnect(self, user: str) -> None:
+        """Cut off a user's open requests, except the current one. A client repeats them, so they are checked again."""
+        for task, (name, transport) in self.connections.items():
+            if name == user and task is not asyncio.current_task():
+                transport.abort()
+
+    async def take_over(self, agent: AgentDetails, identity: Identity) -> None:
+        """Make the caller the owner of the agent's swarm, which loses the keys and environment that it had."""
+        swarm = layout.swarm_of(agent.id)
+        await self.supervisor.users.change_owner(swarm, identity.name)
+        self.supervisor.config.credentials.pop(swarm, None)
+        if agent.owner:
+            logger.info("%s took over the swarm %s from %s", identity.name, swarm, agent.owner)
+            self.disconnect(agent.owner)  # an open stream would show what cells print with the new environment
+
+    async def forget_credentials_of(self, user: str) -> list[str]:
+        """Forget a user's keys and environments, and return the names of the swarms that this pauses."""
+        held = self.supervisor.config.credentials
+        for swarm in [swarm for swarm, credentials in held.items() if credentials.user == user]:
+            del held[swarm]
+        return await self.with_timeout(self.supervisor.users.withdraw_credentials_of(user))
+
+    def has_usable_credentials(self, agent: AgentDetails) -> bool:
+        """Return whether the agent's swarm can continue with keys that its owner has given."""
+        held = self.supervisor.config.credentials.get(layout.swarm_of(agent.id))
+        return held is not None and held.user == agent.owner and not agent.needs_key
 
     def credentials(self, identity: Identity, caller: Caller) -> Credentials:
         """A person's logins are left out, as they would use this machine's files and cloud identity."""
         logins = caller.logins if identity.is_admin else {}
         variables = environment.without_secrets(caller.environment, self.config.store, caller.keys.values())
         keys = {url: key for url, key in caller.keys.items() if key} | dict.fromkeys(logins, "")
-        return Credentials(keys, variables, logins, caller.environment, identity.name)
+        return Credentials(keys, variables, logins, caller.environment, identity.name, identity.is_admin)
 
     def renewed_credentials(self, swarm: str, identity: Identity, caller: Caller) -> Credentials:
         """A swarm keeps the environment that it began with, but takes newer keys, which may replace a wrong one."""

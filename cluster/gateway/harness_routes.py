@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from shoal.cluster.gateway import values
+from shoal.cluster.gateway.access import own_reference
 from shoal.cluster.gateway.gateway import Gateway
 from shoal.cluster.gateway.router import QueryString, Router
 from shoal.runtime.base.tasks import map_concurrently
@@ -20,57 +21,59 @@ from shoal.runtime.supervisor.harness_user_service import ScopeSelector
 router = Router()
 
 
-async def _scopes(gateway: Gateway, where: ScopeSelectorJson) -> ScopeSelector:
-    """If a swarm is named, find its id and its own harness settings."""
+async def _scopes(gateway: Gateway, query: QueryString, where: ScopeSelectorJson) -> ScopeSelector:
+    """If a swarm is named, find its id and its own harness settings. A person gets only their own scopes."""
     selector = values.parse(ScopeSelector, where, "where")
+    person = query.identity.only_owner
     if not selector.swarm:
-        return selector
-    agent = await gateway.find(selector.swarm)
-    return ScopeSelector(settings=agent.config.harness, swarm=layout.swarm_of(agent.id))
+        return ScopeSelector(settings=selector.settings.used_by(person))
+    agent = await gateway.find(await own_reference(gateway, query.identity, selector.swarm))
+    settings = agent.config.harness
+    return ScopeSelector(settings=settings.used_by(person or settings.person), swarm=layout.swarm_of(agent.id))
 
 
 @router.route(routes.LIST_ENTRIES)
 async def list_entries(
-    gateway: Gateway, body: requests.ListEntriesRequest, _: QueryString
+    gateway: Gateway, body: requests.ListEntriesRequest, query: QueryString
 ) -> list[responses.ListedEntry]:
-    where = await _scopes(gateway, body.where)
+    where = await _scopes(gateway, query, body.where)
     return await gateway.supervisor.harness.list_entries(where, body.kind, body.scope, body.words)
 
 
 @router.route(routes.READ_ENTRY)
-async def read_entry(gateway: Gateway, body: requests.ReadHarnessRequest, _: QueryString) -> responses.ScopedEntry:
-    return await gateway.supervisor.harness.read_entry(await _scopes(gateway, body.where), body.reference or "")
+async def read_entry(gateway: Gateway, body: requests.ReadHarnessRequest, query: QueryString) -> responses.ScopedEntry:
+    return await gateway.supervisor.harness.read_entry(await _scopes(gateway, query, body.where), body.reference or "")
 
 
 @router.route(routes.HARNESS_HISTORY)
-async def history(gateway: Gateway, body: requests.ReadHarnessRequest, _: QueryString) -> list[EntryChangedJson]:
-    where = await _scopes(gateway, body.where)
+async def history(gateway: Gateway, body: requests.ReadHarnessRequest, query: QueryString) -> list[EntryChangedJson]:
+    where = await _scopes(gateway, query, body.where)
     return await gateway.supervisor.harness.history(where, body.reference, body.scope, body.limit)
 
 
 @router.route(routes.DELETED_ENTRIES)
-async def deleted_entries(gateway: Gateway, body: requests.ReadHarnessRequest, _: QueryString) -> list[str]:
-    return await gateway.supervisor.harness.deleted(await _scopes(gateway, body.where), body.scope)
+async def deleted_entries(gateway: Gateway, body: requests.ReadHarnessRequest, query: QueryString) -> list[str]:
+    return await gateway.supervisor.harness.deleted(await _scopes(gateway, query, body.where), body.scope)
 
 
 @router.route(routes.PROPOSALS)
-async def proposals(gateway: Gateway, body: requests.ReadHarnessRequest, _: QueryString) -> list[EntryChangedJson]:
-    return await gateway.supervisor.harness.proposals(await _scopes(gateway, body.where))
+async def proposals(gateway: Gateway, body: requests.ReadHarnessRequest, query: QueryString) -> list[EntryChangedJson]:
+    return await gateway.supervisor.harness.proposals(await _scopes(gateway, query, body.where))
 
 
 @router.route(routes.EDIT_HARNESS)
-async def edit(gateway: Gateway, body: requests.EditHarnessRequest, _: QueryString) -> list[EditResultJson]:
+async def edit(gateway: Gateway, body: requests.EditHarnessRequest, query: QueryString) -> list[EditResultJson]:
     edits = [values.parse(Edit, edit, f"edits.{index}") for index, edit in enumerate(body.edits)]
     if missing := await _missing(gateway, [edit.bundle for edit in edits if edit.bundle]):
         raise UsageError(f"{missing[0]} has not been uploaded")
-    where, cause = await _scopes(gateway, body.where), EditCause(trigger=body.trigger)
+    where, cause = await _scopes(gateway, query, body.where), EditCause(trigger=body.trigger)
     receipts = await gateway.with_timeout(gateway.supervisor.harness.edit_all(where, body.request, edits, cause))
     return [cast(EditResultJson, receipt.model_dump()) for receipt in receipts]
 
 
 @router.route(routes.DECIDE)
-async def decide(gateway: Gateway, body: requests.HarnessDecisionRequest, _: QueryString) -> EditResultJson:
-    harness, where = gateway.supervisor.harness, await _scopes(gateway, body.where)
+async def decide(gateway: Gateway, body: requests.HarnessDecisionRequest, query: QueryString) -> EditResultJson:
+    harness, where = gateway.supervisor.harness, await _scopes(gateway, query, body.where)
     if body.verdict in ("approve", "reject"):
         deciding = harness.decide(where, body.request, body.reference, body.verdict == "approve")
     else:

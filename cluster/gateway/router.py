@@ -14,14 +14,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from shoal.cluster.gateway.gateway import Gateway
 from shoal.runtime.base.tasks import cancel, wait_for_first
-from shoal.runtime.errors import ShoalError, UsageError, describe_invalid, to_wire
+from shoal.runtime.errors import Forbidden, ShoalError, UsageError, describe_invalid, to_wire
 from shoal.runtime.protocol.identity import Access, Identity
+from shoal.runtime.protocol.requests import Body
 from shoal.runtime.protocol.routes import RequestT, ResponseT, Route, StreamRoute
+from shoal.runtime.storage import layout
 
 ItemT = TypeVar("ItemT", bound=Mapping[str, object])
 
 GATEWAY = web.AppKey("gateway", Gateway)
-IDENTITY = web.RequestKey("identity", Identity)
 
 
 class QueryString:
@@ -48,6 +49,8 @@ class QueryString:
         return self.text("agent")
 
 
+QUERY = web.RequestKey("query", QueryString)
+
 Handler = Callable[[Gateway, RequestT, QueryString], Awaitable[ResponseT]]
 StreamHandler = Callable[[Gateway, QueryString], Awaitable[AsyncGenerator[ItemT, None]]]
 """An error that it raises is an error response. One that its iterator raises is the stream's last item."""
@@ -64,7 +67,9 @@ class Router:
         def add(handler: Handler[RequestT, ResponseT]) -> None:
             async def serve(request: web.Request) -> web.Response:
                 body = await _read_body(request, route.body_type)
-                response = await handler(request.app[GATEWAY], body, QueryString(request.query, request[IDENTITY]))
+                if person := request[QUERY].identity.only_owner:
+                    await _check_blobs(request, person, route.body_type, body)
+                response = await handler(request.app[GATEWAY], body, request[QUERY])
                 return web.Response(body=response) if isinstance(response, bytes) else web.json_response(response)
 
             self.routes.append(web.route(route.method, f"/v1/{route.path}", serve))
@@ -76,7 +81,7 @@ class Router:
         def add(handler: StreamHandler[ItemT]) -> None:
             async def serve(request: web.Request) -> web.StreamResponse:
                 gateway = request.app[GATEWAY]
-                items = await handler(gateway, QueryString(request.query, request[IDENTITY]))
+                items = await handler(gateway, request[QUERY])
                 return await _send_events(request, items, gateway.closing)
 
             self.routes.append(web.get(f"/v1/{route.path}", serve))
@@ -108,6 +113,16 @@ async def _read_body(request: web.Request, body_type: type) -> Any:
     except ValueError:
         raise UsageError("the request holds text that is not valid Unicode, or is nested too deeply") from None
     return body
+
+
+async def _check_blobs(request: web.Request, person: str, body_type: type, body: object) -> None:
+    """Raise Forbidden if the query or the body names a blob of another user's swarm, or uploads one to it."""
+    texts = list(request.query.values())
+    if isinstance(body, Body):
+        texts.append(_adapter(body_type).dump_json(body, exclude={"caller"}).decode())
+    swarms = {*layout.BLOB_SWARM.findall(" ".join(texts)), *request.query.getall("swarm", ())}
+    if swarms and await request.app[GATEWAY].supervisor.view_service.has_other_owner(swarms, person):
+        raise Forbidden("the request names a stored value of another user's swarm")
 
 
 async def _send_events(

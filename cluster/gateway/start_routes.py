@@ -16,6 +16,7 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol import requests, responses, routes
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.harness_settings import HarnessSettings
+from shoal.runtime.protocol.identity import Identity
 from shoal.runtime.protocol.messages import Instruction, MapRequest, Profile, SwarmConfig, Task
 from shoal.runtime.storage import layout
 from shoal.runtime.supervisor.map_service import map_id
@@ -31,7 +32,7 @@ async def create_swarm(gateway: Gateway, body: requests.CreateSwarmRequest, quer
         body.settings = dataclasses.replace(body.settings, permissions=body.conduct.permissions, sandbox=False)
     elif body.settings.permission_level != "full":
         body.conduct.permissions = body.settings.permission_level
-    config = await _config_for(gateway, body)
+    config = await _config_for(gateway, query.identity, body)
     if body.conduct.crew and not body.template:
         body.template = instructions.CREW_TEMPLATE
     instruction, template = await instructions.build(gateway, body, body.prompt, config, body.id)
@@ -54,14 +55,14 @@ async def create_swarm(gateway: Gateway, body: requests.CreateSwarmRequest, quer
     return await _create(gateway, body, config, task, gateway.credentials(query.identity, body.caller), instruction)
 
 
-async def _config_for(gateway: Gateway, body: requests.CreateSwarmRequest) -> SwarmConfig:
+async def _config_for(gateway: Gateway, identity: Identity, body: requests.CreateSwarmRequest) -> SwarmConfig:
     harness = values.parse(HarnessSettings, body.harness, "harness")
     system_prompt = await gateway.blobs_of(body.id).save_text(base_prompt() + body.instructions)
     keys, environment = body.caller.keys, body.caller.environment
     config = await asyncio.to_thread(
         swarm_config.swarm_config, body.settings, keys, environment, body.directory, system_prompt
     )
-    return config.model_copy(update={"harness": harness})
+    return config.model_copy(update={"harness": harness.used_by(identity.only_owner)})
 
 
 @router.route(routes.FORK)
@@ -78,7 +79,8 @@ async def fork(gateway: Gateway, body: requests.ForkRequest, query: QueryString)
     task = Task(prompt=await gateway.save_text(body.id, body.prompt), profile=profile, branch=branch)
     instruction = Instruction(conduct=source.autonomy.model_dump())  # otherwise a fork would escape a gate or a plan
     credentials = gateway.renewed_credentials(layout.swarm_of(source.id), query.identity, body.caller)
-    return await _create(gateway, body, source.config, task, credentials, instruction)
+    config = source.config.model_copy(update={"harness": source.config.harness.used_by(query.identity.only_owner)})
+    return await _create(gateway, body, config, task, credentials, instruction)
 
 
 async def _create(

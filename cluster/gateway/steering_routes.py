@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import json
 
 from shoal.cluster.gateway import instructions
+from shoal.cluster.gateway.access import own_reference
 from shoal.cluster.gateway.gateway import Gateway
 from shoal.cluster.gateway.router import QueryString, Router
 from shoal.runtime.agent import branching, swarm_config
@@ -55,6 +57,7 @@ async def stop(gateway: Gateway, _: None, query: QueryString) -> responses.StopR
 
 @router.route(routes.STOP_MAP)
 async def stop_map(gateway: Gateway, _: None, query: QueryString) -> responses.StopMapResponse:
+    await own_reference(gateway, query.identity, layout.swarm_of(query.text("map")))
     return {"stopped": await gateway.supervisor.maps.stop(query.text("map"))}
 
 
@@ -66,13 +69,23 @@ async def pause(gateway: Gateway, _: None, query: QueryString) -> responses.Empt
 
 
 @router.route(routes.RESUME)
-async def resume(gateway: Gateway, body: requests.ResumeRequest, query: QueryString) -> responses.Assigned:
+async def resume(gateway: Gateway, body: requests.ResumeRequest, query: QueryString) -> responses.Resumed:
+    """Another user's swarm continues with its owner's keys if it can. Otherwise the caller takes it over."""
     agent = await gateway.find(query.agent)
     if "max_cost" in body.limits:
         swarm_config.check_priced(agent.config.model)
-    position = await gateway.prepare_to_wake(agent, query.identity, body.caller)
+    identity, name, notice = query.identity, agent.path.partition("/")[0], None
+    if not identity.owns(agent.owner):
+        if gateway.has_usable_credentials(agent):
+            notice = f"{name} belongs to {agent.owner}, and continues with that user's keys and environment, not yours"
+        else:
+            await gateway.take_over(agent, identity)
+            before = f"belonged to {agent.owner}" if agent.owner else "had no owner"
+            notice = f"{name} {before}; you ({identity.name}) now own it, and it runs with your keys and environment"
+            agent = dataclasses.replace(agent, owner=identity.name)
+    position = await gateway.prepare_to_wake(agent, identity, body.caller)
     assignment = await gateway.with_timeout(gateway.supervisor.users.resume(agent.id, body.limits))
-    return {**position, "assignment": assignment}
+    return {**position, "assignment": assignment, "notice": notice}
 
 
 @router.route(routes.REWIND)

@@ -20,14 +20,15 @@ router = Router()
 
 
 @router.route(routes.LIST_AGENTS)
-async def list_agents(gateway: Gateway, _: None, __: QueryString) -> list[responses.AgentListing]:
-    return await gateway.supervisor.views.agent_lines()
+async def list_agents(gateway: Gateway, _: None, query: QueryString) -> list[responses.AgentListing]:
+    return await gateway.supervisor.views.agent_lines(query.identity.only_owner)
 
 
 @router.route(routes.CONVERSATIONS)
 async def conversations(gateway: Gateway, _: None, query: QueryString) -> responses.ConversationsResponse:
-    swarms = await gateway.with_timeout(gateway.supervisor.view_service.activity())
-    return await gateway.conversations.find(swarms, query.text("folder"), query.text("words"))
+    owner = query.identity.only_owner
+    swarms = await gateway.with_timeout(gateway.supervisor.view_service.activity(owner))
+    return await gateway.conversations[owner].find(swarms, query.text("folder"), query.text("words"))
 
 
 @router.route(routes.CONTEXT)
@@ -41,12 +42,12 @@ async def context(gateway: Gateway, _: None, query: QueryString) -> responses.Co
 
 @router.route(routes.BOARD)
 async def board(gateway: Gateway, body: requests.BoardRequest, query: QueryString) -> responses.BoardResponse:
-    return await gateway.supervisor.views.board(body.cursors, query.text("agent"))
+    return await gateway.supervisor.views.board(body.cursors, query.text("agent"), query.identity.only_owner)
 
 
 @router.route(routes.USAGE)
 async def usage(gateway: Gateway, _: None, query: QueryString) -> responses.UsageResponse:
-    by_path, by_model = await gateway.supervisor.views.usage(query.text("agent"))
+    by_path, by_model = await gateway.supervisor.views.usage(query.text("agent"), query.identity.only_owner)
     return {"agents": _as_json(by_path), "models": _as_json(by_model)}
 
 
@@ -60,7 +61,7 @@ async def tree(gateway: Gateway, _: None, query: QueryString) -> responses.TreeR
     history = await branching.steps_of(gateway.store, agent.id)
     forks = [
         responses.TreeFork(id=fork, path=path, step=await branching.step_forked_at(gateway.store, fork))
-        for fork, path in (await gateway.supervisor.views.forks(agent.id)).items()
+        for fork, path in (await gateway.supervisor.views.forks(agent.id, query.identity.only_owner)).items()
     ]
     return cast(responses.TreeResponse, {"id": agent.id, "path": agent.path, **history, "forks": forks})
 

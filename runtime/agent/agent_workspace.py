@@ -63,6 +63,7 @@ class AgentWorkspace:
             config.directory,
             config.kernel_memory,
             project_environment=config.project_environment,
+            user=lease.credentials.user,
         )
         self.folders = Folders(lease, store, supervisor, folder, self._policy)
         self._exec_env: ExecEnvironment | None = None

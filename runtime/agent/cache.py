@@ -31,6 +31,8 @@ class CacheService:
         # Sandboxed agents have a separate cache for each project. Their values are not trusted outside the sandbox, and
         # they must not see those of other projects.
         namespace = self.lease.config.directory if self.is_sandboxed() else ""
+        if person := self.lease.config.harness.person:
+            namespace = f"{person}:{namespace}"
         return layout.cached(hashlib.sha256(f"{namespace}\0{name}".encode(errors="replace")).hexdigest())
 
     async def on_get(self, keys: list[str]) -> list[Packed | None]:

@@ -139,7 +139,8 @@ def build_turn(parts: StartupParts, log: AgentLog, checkpoints: Checkpoints) -> 
     autonomy = AutonomyService(lease.agent_epoch, log, blobs, supervisor, mailbox, questions)
     approvals = Approvals(lease, log, blobs, mailbox, questions, workspace, permissions)
     cache = CacheService(store, lease, supervisor, is_sandboxed)
-    mcp = McpService(Home(deps.folder), lease.config.mcp, lease.credentials.environment)
+    logins = Home(deps.folder) if lease.credentials.may_use_node_logins else None
+    mcp = McpService(logins, lease.config.mcp, lease.credentials.environment)
     kernel_manager.handler = kernel_handler(
         kernel_service, children, crew, agent_harness, autonomy, approvals, cache, mcp
     )

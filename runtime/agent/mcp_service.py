@@ -15,10 +15,13 @@ from shoal.runtime.config.mcp_logins import McpLogin
 class McpService:
     """The kernel gives only a server's name, so it cannot get the token of a server that its swarm does not have."""
 
-    home: Home
+    home: Home | None
+    """The folder with the logins, or None if the swarm's owner may not use them."""
     servers: Mapping[str, Any]
     environment: Mapping[str, str] = field(repr=False)
 
     async def on_token(self, server: str, rejected: str | None) -> str | None:
+        if self.home is None:
+            return None
         url = mcp_servers.expand(self.servers[server]["url"], self.environment)
         return await McpLogin(self.home, server, url).access_token(rejected)

@@ -9,6 +9,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shoal.runtime.config import personal_tokens
 from shoal.runtime.config.home import Home
 from shoal.runtime.config.settings import Settings
 from shoal.runtime.errors import UsageError
@@ -106,6 +107,8 @@ def save_token(home: Home, *, may_generate: bool) -> None:
     token = os.environ.get("SHOAL_TOKEN", "").strip()
     if token and (len(token) < SHORTEST_TOKEN or not (token.isascii() and token.isprintable()) or " " in token):
         raise UsageError(f"SHOAL_TOKEN must be {SHORTEST_TOKEN} or more characters, as from `openssl rand -hex 32`")
+    if token.startswith(personal_tokens.PREFIX):
+        raise UsageError("SHOAL_TOKEN is a personal token, and this needs the cluster's; unset or replace it")
     if not token and not home.token.exists() and not may_generate:
         raise UsageError(
             "the cluster's token is needed; set SHOAL_TOKEN to the content of the head's cluster-token file"

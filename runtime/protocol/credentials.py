@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shoal.runtime.config.tokens import Login
 
@@ -20,6 +20,8 @@ class Credentials:
     """The user's environment with its secrets, for model calls and logins."""
     user: str | None = None
     """Whose they are. Only a swarm that this user owns accepts them."""
+    may_use_node_logins: bool = True
+    """Whether agents may use the MCP logins that are saved in a node's home folder."""
 
     def updated(self, newer: Credentials) -> Credentials:
         """Take newer keys and logins, which may replace wrong ones. Kernels keep their environment."""
@@ -29,4 +31,6 @@ class Credentials:
         logins = {url: login for url, login in self.logins.items() if url not in keys}
         logins |= {url: login for url, login in newer.logins.items() if url in keys}
         full_environment = self.full_environment | newer.full_environment
-        return Credentials(self.keys | keys, self.environment, logins, full_environment, self.user)
+        return replace(
+            newer, keys=self.keys | keys, environment=self.environment, logins=logins, full_environment=full_environment
+        )

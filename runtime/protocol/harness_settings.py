@@ -45,6 +45,14 @@ class HarnessSettings(Frozen):
     project: Project | None = None
     folders: tuple[SkillFolder, ...] = ()
     auto_refine: bool = False
+    person: str | None = None
+    """The holder of a personal token who is no administrator. The gateway sets this.
+
+    Each such person has separate user and project scopes, and a separate `rlm.cache`. Administrators share theirs.
+    """
+
+    def used_by(self, person: str | None) -> HarnessSettings:
+        return self.model_copy(update={"person": person})
 
 
 def default_scope(is_root: bool, settings: HarnessSettings, is_confined: bool) -> Scope:

@@ -36,6 +36,7 @@ from shoal.runtime.protocol.constants import (
     TimerKind,
     Verdict,
 )
+from shoal.runtime.protocol.identity import TokenKind
 from shoal.runtime.protocol.json_types import (
     EditJson,
     HarnessSettingsJson,
@@ -132,6 +133,13 @@ class HelloRequest(Body):
 
 class StoreVariablesRequest(Body):
     variables: dict[str, str]
+
+
+class CreateTokenRequest(Body):
+    hash: Annotated[str, Bounds(pattern="^[0-9a-f]{64}$")]
+    """The SHA-256 of a token that the client has chosen."""
+    name: Annotated[str, Bounds(min_length=1), _check_like("user")]
+    kind: TokenKind = "person"
 
 
 class CollectRequest(Body):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from shoal.runtime.protocol.constants import LimitName, MapEnding, Scope
+from shoal.runtime.protocol.identity import TokenKind
 from shoal.runtime.protocol.json_types import (
     AutonomySettingsJson,
     GoalJson,
@@ -113,6 +114,19 @@ class DrainResponse(TypedDict):
     id: str
 
 
+class TokenListing(TypedDict):
+    id: str
+    name: str
+    kind: TokenKind
+    created_at: float
+
+
+class RevokedTokens(TypedDict):
+    revoked: list[TokenListing]
+    paused: list[str]
+    """The names of the swarms with work whose owner has no token left."""
+
+
 class Freed(TypedDict):
     swarms: dict[str, str]
     """The names of the removed swarms, by id."""
@@ -137,6 +151,11 @@ class LogPosition(AgentRef):
 class Assigned(LogPosition):
     assignment: int
     """The number of the assignment to wait for, or 0 if the agent has none."""
+
+
+class Resumed(Assigned):
+    notice: NotRequired[str | None]
+    """For another user's swarm, a sentence that says whose keys it runs with. Earlier daemons do not send this."""
 
 
 class WorktreeResponse(AgentRef):
@@ -166,6 +185,8 @@ class AgentListing(AgentRef):
     kernel_pid: int | None
     rows: NotRequired[list[int]]
     """For a chunk of a map of asks, how many of its rows have ended, and how many of those failed."""
+    owner: NotRequired[str | None]
+    """For a root, the owner of its swarm."""
 
 
 class SwarmActivity(TypedDict):

@@ -71,6 +71,11 @@ TROUBLE = Route[None, responses.TroubleResponse]("GET", "trouble", "person")
 SHUTDOWN = Route[None, responses.ShutdownResponse]("POST", "shutdown")
 DRAIN = Route[None, responses.DrainResponse]("POST", "cluster/drain")
 
+# Personal tokens
+CREATE_TOKEN = Route[requests.CreateTokenRequest, responses.TokenListing]("POST", "tokens")
+LIST_TOKENS = Route[None, list[responses.TokenListing]]("GET", "tokens")
+REVOKE_TOKEN = Route[None, responses.RevokedTokens]("DELETE", "tokens")
+
 # The store
 OFFER_STORE_VARIABLES = Route[requests.StoreVariablesRequest, responses.Empty]("POST", "store/variables")
 UPLOAD_VALUE = Route[bytes, ValueJson]("PUT", "values", "person")
@@ -91,7 +96,7 @@ SEND = Route[requests.SendRequest, responses.Assigned]("POST", "agent/messages",
 STOP = Route[None, responses.StopResponse]("POST", "agent/stop", "owner")
 STOP_MAP = Route[None, responses.StopMapResponse]("POST", "board/stop-map", "person")
 PAUSE = Route[None, responses.Empty]("POST", "agent/pause", "owner")
-RESUME = Route[requests.ResumeRequest, responses.Assigned]("POST", "agent/resume", "owner")
+RESUME = Route[requests.ResumeRequest, responses.Resumed]("POST", "agent/resume", "owner")
 REWIND = Route[requests.RewindRequest, responses.LogPosition]("POST", "agent/rewind", "owner")
 INTERRUPT = Route[None, responses.Empty]("POST", "agent/interrupt", "owner")
 RUN_PYTHON = Route[requests.RunPythonRequest, responses.LogPosition]("POST", "agent/python", "owner")

@@ -3,6 +3,8 @@
 import re
 
 BLOB_KEY = re.compile(r"swarms/\w+/blobs/[0-9a-f]{64}")
+BLOB_SWARM = re.compile(r"swarms/(\w+)/blobs/[0-9a-f]{64}")
+"""Finds the id of the swarm in a blob's key."""
 WORKSPACE_KEY = re.compile(r"workspaces/(?:trees|packs)/[0-9a-f]{64}")
 BUNDLE_KEY = re.compile(r"(?:harness/bundles|swarms/\w+/blobs)/[0-9a-f]{64}")
 MARKER = "shoal-store"
@@ -12,6 +14,7 @@ REGISTRY = "registry"
 SWARMS = "swarms"
 TEMPORARY = "tmp"
 CACHE = "cache"
+TOKENS = "tokens"
 TREES = "workspaces/trees"
 PACKS = "workspaces/packs"
 
@@ -61,6 +64,10 @@ def is_cached(key: str) -> bool:
 def is_named_by_content(key: str) -> bool:
     """Return whether the key is a hash of the object, so that every write to it has the same bytes."""
     return bool(BUNDLE_KEY.fullmatch(key) or WORKSPACE_KEY.fullmatch(key))
+
+
+def token(digest: str) -> str:
+    return f"{TOKENS}/{digest}"
 
 
 def temporary(name: str) -> str:

@@ -30,30 +30,32 @@ class UserAutonomyService:
     async def start_timer(self, timer: Timer) -> Timer:
         return await self.swarms.decide(timer.agent, lambda rules, _: timers.start(rules, timer, self.clock()))
 
-    async def clear_timer(self, id: str) -> bool:
+    async def clear_timer(self, id: str, only_owner: str | None = None) -> bool:
         """Returns whether there was such a timer."""
-        for state, root in self._subtrees(None):
+        for state, root in self._subtrees(None, only_owner):
             if id in state.timers:
                 await self.swarms.decide(root.id, lambda rules, _: timers.clear(rules, id))
                 return True
         return False
 
-    async def questions(self, reference: str | None) -> list[dict[str, Any]]:
-        return [question for state, top in self._subtrees(reference) for question in views.questions(state, top)]
+    async def questions(self, reference: str | None, only_owner: str | None = None) -> list[dict[str, Any]]:
+        return [
+            question for state, top in self._subtrees(reference, only_owner) for question in views.questions(state, top)
+        ]
 
-    async def timers(self, reference: str | None) -> list[dict[str, Any]]:
+    async def timers(self, reference: str | None, only_owner: str | None = None) -> list[dict[str, Any]]:
         return [
             dict(timer) | {"path": state.members[timer.agent].path}
-            for state, top in self._subtrees(reference)
+            for state, top in self._subtrees(reference, only_owner)
             for timer in state.timers.values()
             if views.is_within(state, timer.agent, top)
         ]
 
-    def _subtrees(self, reference: str | None) -> list[tuple[SwarmState, AgentRecord]]:
+    def _subtrees(self, reference: str | None, only_owner: str | None) -> list[tuple[SwarmState, AgentRecord]]:
         """Return the named agent, or else every root. A swarm with a question or a timer is always loaded."""
         wanted = self.swarms.entry(reference).id if reference else None
         return [
             (swarm.state, SwarmCache.member(swarm.state, reference or swarm.id))
             for swarm in self.swarms.loaded.values()
-            if swarm.state.config and wanted in (None, swarm.id)
+            if swarm.state.config and wanted in (None, swarm.id) and only_owner in (None, swarm.state.owner)
         ]

@@ -80,7 +80,7 @@ class HarnessService(HarnessUserService, HarnessApi):
 
     def version(self, swarm: LoadedSwarm) -> int:
         """Return a number that rises whenever the swarm's harness changes."""
-        return self._scope_cache.version(swarm.state.settings.harness.project, swarm.id)
+        return self._scope_cache.version(swarm.state.settings.harness, swarm.id)
 
     async def initial_index(self, swarm: LoadedSwarm, member: AgentRecord) -> HarnessIndex:
         """Return the index that an agent is loaded with. If some entries do not fit, it calls `index_for_task`."""
@@ -102,7 +102,7 @@ class HarnessService(HarnessUserService, HarnessApi):
 
     async def template(self, settings: HarnessSettings, name: str) -> Template:
         """Look up a subagent template for a root that does not exist yet."""
-        scopes = VisibleScopes(settings, await self._scope_cache.read(settings.project, None))
+        scopes = VisibleScopes(settings, await self._scope_cache.read(settings, None))
         return Template.of(scopes.view.find(name, "subagent", "a new root"))
 
     async def close(self) -> None:
@@ -241,7 +241,7 @@ class HarnessService(HarnessUserService, HarnessApi):
 
     async def _scopes_of(self, swarm: LoadedSwarm) -> VisibleScopes:
         settings = swarm.state.settings.harness
-        return VisibleScopes(settings, await self._scope_cache.read(settings.project, swarm.id))
+        return VisibleScopes(settings, await self._scope_cache.read(settings, swarm.id))
 
     async def _index_for(self, swarm: LoadedSwarm, task: str, room: int) -> HarnessIndex:
         """Build an index of entries, or reuse the one that was built for a sibling."""
@@ -308,7 +308,7 @@ class HarnessService(HarnessUserService, HarnessApi):
             name
             for id, swarm in awake.items()
             if swarm.state.config
-            for name in self._scope_cache.names(swarm.state.settings.harness.project, id).values()
+            for name in self._scope_cache.names(swarm.state.settings.harness, id).values()
         )
 
 

@@ -67,7 +67,7 @@ class HarnessUserService:
         self._scope_cache = scope_cache
 
     async def _visible_scopes(self, where: ScopeSelector) -> VisibleScopes:
-        scopes = VisibleScopes(where.settings, await self._scope_cache.read(where.settings.project, where.swarm))
+        scopes = VisibleScopes(where.settings, await self._scope_cache.read(where.settings, where.swarm))
         for loaded_scope in scopes.loaded.values():
             if loaded_scope.broken:
                 raise loaded_scope.broken
@@ -77,8 +77,8 @@ class HarnessUserService:
         if scope not in scopes.loaded:
             fix = "name the swarm with --swarm" if scope == "swarm" else "this swarm was started with no project"
             raise UsageError(f"there is no {scope} scope here; {fix}")
-        if scope == "project" and scopes.settings.project:
-            await self._scope_cache.link(scopes.settings.project)
+        if scope == "project":
+            await self._scope_cache.link(scopes.settings)
         await scopes.loaded[scope].claim()
         return scopes.loaded[scope]
 

@@ -79,6 +79,8 @@ class LoadedSwarm:
         reason = _missing_credentials(self.state.settings.model)
         if self.state.owner:
             reason += f" (as its owner, {self.state.owner}; anyone else's `shoal resume` takes it over)"
+        else:
+            reason += " (on the daemon's machine; from elsewhere, `shoal resume` takes it over)"
         return Pause(reason=reason, cause=StopCause(code="credentials"))
 
     def may_load(self, member: AgentRecord) -> bool:

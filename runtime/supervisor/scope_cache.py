@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import itertools
 import logging
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from shoal.runtime.base.tasks import Clock
 from shoal.runtime.errors import Damaged, NewerFormat, ShoalError
 from shoal.runtime.harness.scope_log import SCOPE_LOG, EntryChanged, ProjectLinked, ScopeEvent, ScopeState
 from shoal.runtime.protocol.constants import Scope
-from shoal.runtime.protocol.harness_settings import Project
+from shoal.runtime.protocol.harness_settings import HarnessSettings
 from shoal.runtime.protocol.messages import EPOCHS_PER_GENERATION
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
@@ -20,7 +21,6 @@ from shoal.runtime.storage.segments import LogReader
 
 logger = logging.getLogger(__name__)
 
-USER_LOG = "harness/user"
 IDLE_SECONDS = 600
 
 
@@ -95,6 +95,12 @@ class LoadedScope:
             await self._log.close()
 
 
+def _folder(settings: HarnessSettings) -> str:
+    """Return the folder of the user and project scopes. A name is hashed, as some file systems ignore its case."""
+    person = settings.person
+    return f"harness/people/{hashlib.sha256(person.encode()).hexdigest()[:32]}" if person else "harness"
+
+
 class ScopeCache:
     """Loads scopes on demand. `on_change` is called after each edit."""
 
@@ -105,42 +111,50 @@ class ScopeCache:
         self._on_change = on_change
         self._first_version = epoch * EPOCHS_PER_GENERATION  # above every version of an earlier supervisor
         self._versions = itertools.count(self._first_version + 1)
-        self._user = LoadedScope(USER_LOG, store, clock, epoch)
-        self._loaded = {USER_LOG: self._user}
+        self._loaded: dict[str, LoadedScope] = {}
 
-    def names(self, project: Project | None, swarm: str | None) -> dict[Scope, str]:
+    def _scope(self, name: str) -> LoadedScope:
+        if name not in self._loaded:
+            self._loaded[name] = LoadedScope(name, self._store, self._clock, self._epoch)
+        return self._loaded[name]
+
+    def _user_scope(self, settings: HarnessSettings) -> LoadedScope:
+        return self._scope(f"{_folder(settings)}/user")
+
+    def names(self, settings: HarnessSettings, swarm: str | None) -> dict[Scope, str]:
         """Return the log name of each scope that applies, the narrowest first."""
+        user = self._user_scope(settings)
         names: dict[Scope, str] = {"swarm": f"{layout.swarm_folder(swarm)}/harness"} if swarm else {}
-        if project:
-            names["project"] = f"harness/projects/{project.identity(self._user.state.projects)}"
-        return names | {"user": USER_LOG}
+        if settings.project:
+            names["project"] = f"{_folder(settings)}/projects/{settings.project.identity(user.state.projects)}"
+        return names | {"user": user.name}
 
-    def version(self, project: Project | None, swarm: str) -> int:
+    def version(self, settings: HarnessSettings, swarm: str) -> int:
         """Return a version number that rises whenever one of these scopes changes."""
-        versions = (self._loaded[name].version for name in self.names(project, swarm).values() if name in self._loaded)
+        versions = (self._loaded[name].version for name in self.names(settings, swarm).values() if name in self._loaded)
         return max(self._first_version, *versions)
 
-    async def read(self, project: Project | None, swarm: str | None) -> dict[Scope, LoadedScope]:
+    async def read(self, settings: HarnessSettings, swarm: str | None) -> dict[Scope, LoadedScope]:
         """Return the scopes that apply, the narrowest first."""
-        await self._user.read()
-        if project and project.identity(self._user.state.projects) in self._user.state.projects:
-            await self.link(project)
+        user, project = self._user_scope(settings), settings.project
+        await user.read()
+        if project and project.identity(user.state.projects) in user.state.projects:
+            await self.link(settings)
         scopes = {}
-        for scope, name in self.names(project, swarm).items():
-            if name not in self._loaded:
-                self._loaded[name] = LoadedScope(name, self._store, self._clock, self._epoch)
-            scopes[scope] = self._loaded[name]
+        for scope, name in self.names(settings, swarm).items():
+            scopes[scope] = self._scope(name)
             await scopes[scope].read()
         return scopes
 
-    async def link(self, project: Project) -> None:
+    async def link(self, settings: HarnessSettings) -> None:
         """Record what identifies a project that has a log, so that its other clones find the same log."""
-        if any(mark not in self._user.state.projects for mark in project.marks) and not self._user.broken:
-            await self._user.claim()
-            known = self._user.state.projects
+        user, project = self._user_scope(settings), settings.project
+        if project and any(mark not in user.state.projects for mark in project.marks) and not user.broken:
+            await user.claim()
+            known = user.state.projects
             if new := tuple(mark for mark in project.marks if mark not in known):
-                self._user.append(ProjectLinked(project=project.identity(known), marks=new))
-                await self._user.flush()
+                user.append(ProjectLinked(project=project.identity(known), marks=new))
+                await user.flush()
 
     async def commit(self, loaded: LoadedScope, *events: ScopeEvent) -> None:
         """Append edits to a claimed scope, announce them, and wait until they are durable."""
@@ -151,7 +165,7 @@ class ScopeCache:
 
     async def forget_idle(self, in_use: Iterable[str]) -> None:
         """Unload the scopes that are not in use and have not been read for a while."""
-        kept, old = {USER_LOG, *in_use}, self._clock() - IDLE_SECONDS
+        kept, old = set(in_use), self._clock() - IDLE_SECONDS
         idle = [name for name, loaded in self._loaded.items() if name not in kept and loaded.used_at < old]
         for loaded in [self._loaded.pop(name) for name in idle]:
             await loaded.close()

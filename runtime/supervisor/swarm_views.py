@@ -70,9 +70,11 @@ class SwarmViews:
         actor = await self.supervisor.describe(reference, views.actor)
         return None if isinstance(actor, SwarmEntry) else actor
 
-    async def forks(self, agent: str) -> dict[str, str]:
+    async def forks(self, agent: str, only_owner: str | None = None) -> dict[str, str]:
         """Return the path of each agent that was forked from this one, by id."""
-        return await self.supervisor.forked_swarms(agent) | await self._describe(agent, views.forked_children)
+        return await self.supervisor.forked_swarms(agent, only_owner) | await self._describe(
+            agent, views.forked_children
+        )
 
     async def snapshot(self, reference: str) -> SwarmSnapshot:
         return (await self._describe(reference, status_rows.snapshot))._replace(now=self.clock())
@@ -92,9 +94,11 @@ class SwarmViews:
         answer = await self.supervisor.map_update(reference, cursor, timeout)
         return await self._or_from_store(answer, reference, functools.partial(map_service.update_after, cursor))
 
-    # All swarms
+    # All swarms, or those of `only_owner`
 
-    async def usage(self, reference: str | None) -> tuple[dict[str, Usage], dict[str, Usage]]:
+    async def usage(
+        self, reference: str | None, only_owner: str | None = None
+    ) -> tuple[dict[str, Usage], dict[str, Usage]]:
         """Return usage by path, and by model.
 
         The paths are those of an agent and its children, or else of every swarm. Each counts its descendants.
@@ -104,7 +108,7 @@ class SwarmViews:
             tops = [next(iter(by_path.values()))]
         else:
             by_path = {}
-            for swarm in await self.supervisor.swarm_ids():
+            for swarm in await self.supervisor.swarm_ids(only_owner):
                 with contextlib.suppress(UnknownAgent):  # it is still being created, or has just been removed
                     by_path |= await self._describe(swarm, views.subtree_usage)
             tops = list(by_path.values())
@@ -114,9 +118,9 @@ class SwarmViews:
                 by_model[model] += used
         return {path: total(used) for path, used in by_path.items()}, by_model
 
-    async def agent_lines(self) -> list[AgentListing]:
+    async def agent_lines(self, only_owner: str | None = None) -> list[AgentListing]:
         """Return the lines of `shoal ls`."""
-        swarms = await self.supervisor.agent_lines()
+        swarms = await self.supervisor.agent_lines(only_owner)
         try:
             async with asyncio.timeout(LISTING_SECONDS):
                 return [line for lines in await map_concurrently(swarms, self._lines_of) for line in lines]
@@ -127,6 +131,9 @@ class SwarmViews:
     async def _lines_of(self, swarm: list[AgentListing] | SwarmEntry) -> list[AgentListing]:
         if not isinstance(swarm, SwarmEntry):
             return swarm
+        return views.with_owner(await self._stored_lines(swarm), swarm.owner)
+
+    async def _stored_lines(self, swarm: SwarmEntry) -> list[AgentListing]:
         try:
             with contextlib.suppress(Damaged):  # the log holds the same facts
                 if swarm.listing:
@@ -136,11 +143,13 @@ class SwarmViews:
         except (Damaged, NewerFormat) as error:
             return [views.unloaded_line(swarm.id, swarm.name, None, "failed", str(error))]
 
-    async def board(self, cursors: Mapping[str, str], reference: str | None) -> BoardResponse:
+    async def board(
+        self, cursors: Mapping[str, str], reference: str | None, only_owner: str | None = None
+    ) -> BoardResponse:
         """Return what the Agents View needs. The swarm of the agent `reference` is always included, whole."""
         agent = (await self.details(reference)).id if reference else None
         focus = layout.swarm_of(agent) if agent else None
-        board, to_read = await self.supervisor.board({**cursors, focus: ""} if focus else cursors)
+        board, to_read = await self.supervisor.board({**cursors, focus: ""} if focus else cursors, only_owner)
         board["agent"] = agent
         loop = asyncio.get_running_loop()
         deadline = loop.time() + BOARD_SECONDS

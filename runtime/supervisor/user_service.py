@@ -187,10 +187,6 @@ class UserService:
 
     # Owners and their credentials
 
-    async def check_owner(self, reference: str, owner: str) -> None:
-        """Raise UnknownAgent unless the agent is in a swarm of this owner."""
-        self._swarms.entry(reference, owner)
-
     async def offer_credentials(self, identity: Identity, credentials: Credentials) -> dict[str, str | None]:
         """Give a command's credentials to those of its user's swarms that lack any and can use them.
 
@@ -220,6 +216,22 @@ class UserService:
             if swarm.state.owner != owner:
                 await self._withdraw_credentials(swarm)
                 await self._swarms.change_owner(swarm, owner)
+
+    async def withdraw_credentials_of(self, user: str) -> list[str]:
+        """Take back a user's credentials from every swarm, and return the names of those that have work."""
+
+        async def withdraw(swarm: LoadedSwarm) -> None:
+            swarm.ref_count += 1
+            try:
+                await self._withdraw_credentials(swarm)
+            finally:
+                self._swarms.release(swarm)
+
+        self._swarms.grants = {swarm: grant for swarm, grant in self._swarms.grants.items() if grant[0].user != user}
+        swarms = [swarm for swarm in self._swarms.loaded.values() if swarm.state.owner == user]
+        await map_concurrently(swarms, withdraw, len(swarms))
+        states = (swarm.state for swarm in swarms)
+        return [state.root.name for state in states if state.timers or not state.is_settled(state.root)]
 
     async def _withdraw_credentials(self, swarm: LoadedSwarm) -> None:
         swarm.is_losing_credentials = True

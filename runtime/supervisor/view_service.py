@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -25,6 +25,7 @@ from shoal.runtime.protocol.responses import (
     WaitCount,
     WorkStatus,
 )
+from shoal.runtime.storage import layout
 from shoal.runtime.supervisor import map_service, status_rows, views
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.map_service import MapUpdate
@@ -79,6 +80,17 @@ class ViewService:
             swarm.pause,
             wait.text if wait else None,
         )
+
+    # Owners
+
+    async def own_swarm(self, reference: str, owner: str) -> str:
+        """Return the id of the agent's swarm. Raises UnknownAgent if that has another owner."""
+        return self._swarms.entry(reference, owner).id
+
+    async def has_other_owner(self, swarms: Iterable[str], owner: str) -> bool:
+        """Return whether any of these ids is that of another user's swarm."""
+        entries = self._swarms.log.state.swarms
+        return any(entries[id].owner != owner for id in swarms if id in entries)
 
     # One agent
 
@@ -144,43 +156,45 @@ class ViewService:
         finally:
             self._swarms.release(swarm)
 
-    # All swarms
+    # All swarms, or those of `only_owner`
 
-    async def swarm_ids(self) -> list[str]:
-        return [entry.id for entry in self._swarms.log.state.by_name.values()]
+    async def swarm_ids(self, only_owner: str | None = None) -> list[str]:
+        return [entry.id for entry in self._swarms.entries(only_owner)]
 
-    async def activity(self) -> list[SwarmActivity]:
+    async def activity(self, only_owner: str | None = None) -> list[SwarmActivity]:
         """Return when each swarm was last active, and whether it is working."""
         found = []
-        for entry in self._swarms.log.state.by_name.values():
+        for entry in self._swarms.entries(only_owner):
             swarm = self._swarms.loaded.get(entry.id)
             active_at = swarm.state.active_at if swarm else entry.active_at
             working = swarm is not None and _is_working(swarm.state)
             found.append(SwarmActivity(id=entry.id, name=entry.name, active_at=active_at, working=working))
         return found
 
-    async def forked_swarms(self, agent: str) -> dict[str, str]:
+    async def forked_swarms(self, agent: str, only_owner: str | None = None) -> dict[str, str]:
         """Return the name of each swarm that was forked from this agent, by id."""
-        return {entry.id: entry.name for entry in self._swarms.log.state.by_name.values() if entry.source == agent}
+        return {entry.id: entry.name for entry in self._swarms.entries(only_owner) if entry.source == agent}
 
-    async def agent_lines(self) -> list[list[AgentListing] | SwarmEntry]:
+    async def agent_lines(self, only_owner: str | None = None) -> list[list[AgentListing] | SwarmEntry]:
         """Return the lines of `shoal ls`, swarm by swarm."""
-        return [self._lines_of(entry) for entry in self._swarms.log.state.swarms.values() if not entry.dropped]
+        return [self._lines_of(entry) for entry in self._swarms.entries(only_owner)]
 
     def _lines_of(self, entry: SwarmEntry) -> list[AgentListing] | SwarmEntry:
         if swarm := self._swarms.loaded.get(entry.id):
-            return views.lines(self._view(swarm))
+            return views.with_owner(views.lines(self._view(swarm)), entry.owner)
         if reason := self._swarms.broken.get(entry.id):
-            return [views.unloaded_line(entry.id, entry.name, None, "failed", reason)]
+            return views.with_owner([views.unloaded_line(entry.id, entry.name, None, "failed", reason)], entry.owner)
         return entry
 
-    async def board(self, cursors: Mapping[str, str]) -> tuple[BoardResponse, list[SwarmEntry]]:
+    async def board(
+        self, cursors: Mapping[str, str], only_owner: str | None = None
+    ) -> tuple[BoardResponse, list[SwarmEntry]]:
         """List the swarms, with the changed rows of those that are working or have a cursor.
 
         Also returns the unloaded swarms whose cursors are out of date, for the gateway to read.
         """
         loaded = self._swarms.loaded
-        newest = [entry for entry in reversed(self._swarms.log.state.swarms.values()) if not entry.dropped]
+        newest = self._swarms.entries(only_owner)[::-1]
         working = {id for id, swarm in loaded.items() if _is_working(swarm.state)}
         wanted = working | cursors.keys()
         listed = [entry for age, entry in enumerate(newest) if age < SWARMS_LISTED or entry.id in wanted]
@@ -203,7 +217,7 @@ class ViewService:
 
     # The supervisor itself
 
-    async def status(self) -> tuple[WorkStatus, dict[str, NodeUse]]:
+    async def status(self, only_owner: str | None = None) -> tuple[WorkStatus, dict[str, NodeUse]]:
         """Count the work in hand, and the agents on each node."""
         await self._scheduler.refresh()
         nodes = {
@@ -216,7 +230,11 @@ class ViewService:
             )
             for id, load in self._scheduler.node_selector.by_id.items()
         }
-        swarms = [swarm for swarm in self._swarms.loaded.values() if swarm.state.config]
+        swarms = [
+            swarm
+            for swarm in self._swarms.loaded.values()
+            if swarm.state.config and only_owner in (None, swarm.state.owner)
+        ]
         key_waits = [
             KeyWait(swarm=swarm.state.root.name, reason=pause.with_advice)
             for swarm in swarms
@@ -229,7 +247,7 @@ class ViewService:
             timers=sum(len(swarm.state.timers) for swarm in swarms),
             queued=len(self._scheduler.queue),
             trouble=await self.store_trouble(),
-            waits=self._count_waits(),
+            waits=self._count_waits(swarms),
             waiting_for_keys=len(key_waits),
             key_waits=key_waits[:WAITS_LISTED],
         )
@@ -240,11 +258,15 @@ class ViewService:
         waits = [self._waits.reason(), *(placement.wait for placement in self._scheduler.placements.values())]
         return next((wait.text for wait in waits if wait and wait.is_store), None)
 
-    def _count_waits(self) -> list[WaitCount]:
+    def _count_waits(self, swarms: list[LoadedSwarm]) -> list[WaitCount]:
         scheduler = self._scheduler
-        loaded = [placement for placement in scheduler.placements.values() if not placement.swarm.state.pause]
+        loaded = [
+            placement for swarm in swarms if not swarm.state.pause for placement in scheduler.placements_in(swarm)
+        ]
         reasons = Counter(wait.text for placement in loaded if (wait := placement.wait))
-        queued = (views.wait_of(agent, None, scheduler.node_selector) for agent in scheduler.queue.waiting())
+        ids = {swarm.id for swarm in swarms}
+        waiting = (agent for agent in scheduler.queue.waiting() if layout.swarm_of(agent.id) in ids)
+        queued = (views.wait_of(agent, None, scheduler.node_selector) for agent in waiting)
         reasons.update(filter(None, queued))
         return [WaitCount(reason=reason, agents=count) for reason, count in reasons.most_common(WAITS_LISTED)]
 

@@ -329,6 +329,13 @@ def lines(view: SwarmView) -> list[AgentListing]:
     return [_line(view, agent) for agent in state.subtree(state.root)] if state.config else []
 
 
+def with_owner(swarm_lines: list[AgentListing], owner: str | None) -> list[AgentListing]:
+    """Add the owner to the first of a swarm's lines, which is its root's."""
+    if swarm_lines:
+        swarm_lines[0]["owner"] = owner
+    return swarm_lines
+
+
 def _line(view: SwarmView, agent: AgentRecord) -> AgentListing:
     placement = view.placements.get(agent.id)
     line = unloaded_line(*_stored_fields(agent, placement))

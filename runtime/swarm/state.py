@@ -329,6 +329,8 @@ class SwarmState:
             case events.SwarmCreated():
                 self.config, self.owner = event.config, event.owner
             case events.OwnerChanged():
+                # Only an administrator can take a swarm over, and it must stop loading the last owner's skills.
+                self.config = self.settings.model_copy(update={"harness": self.settings.harness.used_by(None)})
                 self.owner = event.owner
             case events.LimitsChanged():
                 self.config = self.settings.model_copy(update={"limits": event.limits})

@@ -46,7 +46,11 @@ async def unpack(objects: ObjectStore, root: Path, tree: Tree) -> None:
 
 
 def cache_name(key: str, policy: ExecPolicy) -> str:
-    """Return the name of a cached folder. One built in a sandbox is never used outside one, nor the reverse."""
+    """Return the name of a cached folder. One built in a sandbox is never used outside one, nor the reverse.
+
+    Users share none either, because a set-up command or an installer may leave their secrets in it.
+    """
+    key += f"\0{policy.user}\0"
     key += policy.sandbox.model_dump_json() if policy.sandbox else ""
     return hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
 

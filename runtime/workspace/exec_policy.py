@@ -40,6 +40,8 @@ class ExecPolicy:
     shows_project: bool = True
     project_environment: bool = True
     """Whether code gets the project's modules and installed packages."""
+    user: str | None = None
+    """Whose environment it is."""
 
     def exec_env(self, directory: Path, scratch: Path | None, sandbox_spec: SandboxSpec | None) -> ExecEnvironment:
         environment = (

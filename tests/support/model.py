@@ -61,6 +61,7 @@ class Request:
     """The value of `time.monotonic()` when the reply had been written."""
     script: str = ""
     step: int = 0
+    key: str = ""
 
     def texts(self, role):
         return [message["content"] for message in self.body["messages"] if message["role"] == role]
@@ -88,6 +89,7 @@ class ScriptedModel(loopback.Server):
 
     def __init__(self, host="127.0.0.1", port=0):
         self.scripts = {"": (Say("a summary"),)}
+        self.keys = {KEY}
         self.seen = []
         self.faults = []
         self.keeps_bodies = True
@@ -131,8 +133,8 @@ class ScriptedModel(loopback.Server):
 class _Handler(loopback.Handler):
     def do_POST(self):
         raw, at = self.body(), time.monotonic()
-        request = Request(raw, json.loads(raw), at)
-        has_valid_key = self.headers["authorization"] == f"Bearer {KEY}"
+        request = Request(raw, json.loads(raw), at, key=self.headers.get("authorization", "").removeprefix("Bearer "))
+        has_valid_key = request.key in self.server.keys
         reply = self.server.reply_to(request) if has_valid_key else Refuse(401, "Incorrect API key")
         if isinstance(reply, Refuse):
             self.send(

@@ -41,7 +41,7 @@ from shoal.runtime.inkernel.schemas import ResultSchema
 from shoal.runtime.packing import pack
 from shoal.runtime.protocol import routes
 from shoal.runtime.protocol.constants import LimitName
-from shoal.runtime.protocol.requests import ResumeRequest, SendRequest
+from shoal.runtime.protocol.requests import SendRequest
 from shoal.runtime.protocol.responses import Assigned, is_progress
 
 if TYPE_CHECKING:
@@ -269,8 +269,7 @@ class Client:
         changed = {
             name: getattr(gateway.settings, name) for name in get_args(LimitName) if limits.get(name) is not None
         }
-        body = ResumeRequest(limits=changed, caller=gateway.caller)
-        return _assigned(gateway.call(routes.RESUME, body, agent=known.id), known.shape)
+        return _assigned(gateway.resume(known.id, changed), known.shape)
 
     def permissions(self, agent: Agent[Any] | str, level: PermissionLevel | None = None) -> PermissionLevel:
         """Return the permission level of the agent's swarm, after changing it to `level` if that is given."""

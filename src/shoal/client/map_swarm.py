@@ -17,7 +17,6 @@ from shoal.client.types import Agent, Paused
 from shoal.runtime.errors import AgentFailed, UnknownAgent
 from shoal.runtime.protocol import routes
 from shoal.runtime.protocol.json_types import ProgressJson
-from shoal.runtime.protocol.requests import ResumeRequest
 from shoal.runtime.protocol.responses import AgentRef, MapEndingItem, MapResultItem
 
 RESUME_ADVICE = "Run the same map again to pick it up"
@@ -113,8 +112,7 @@ class MapSwarm:
         self.root = self._stack.enter_context(on_interrupt)
 
     def _apply_limits(self) -> AgentRef:
-        body = ResumeRequest(limits=self._call.limits(self.agent_count), caller=self._gateway.caller)
-        return self._gateway.call(routes.RESUME, body, agent=self.id)
+        return self._gateway.resume(self.id, self._call.limits(self.agent_count))
 
     def read(self, indices: set[int]) -> Iterator[MapResultItem | ProgressJson]:
         """Yield the swarm's progress, and the result of each of these items once. Raises Paused and AgentFailed.

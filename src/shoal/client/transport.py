@@ -30,9 +30,10 @@ from shoal.runtime.config.tokens import LoginFailed
 from shoal.runtime.errors import ShoalError, UnknownAgent, Unreachable, UsageError, from_wire
 from shoal.runtime.models.providers import available_providers
 from shoal.runtime.protocol import routes
-from shoal.runtime.protocol.constants import PROTOCOL_VERSION
+from shoal.runtime.protocol.constants import PROTOCOL_VERSION, LimitName
 from shoal.runtime.protocol.identity import USER_HEADER
-from shoal.runtime.protocol.requests import Caller, HelloRequest, StoreVariablesRequest
+from shoal.runtime.protocol.requests import Caller, HelloRequest, ResumeRequest, StoreVariablesRequest
+from shoal.runtime.protocol.responses import Assigned
 from shoal.runtime.protocol.routes import Query, RequestT, ResponseT, Route, StreamRoute
 
 ItemT = TypeVar("ItemT")
@@ -156,6 +157,13 @@ class GatewayClient:
                 del keys[url]
         logins = {url: login for url, login in caller.logins.items() if url in keys}
         return Caller(keys=keys, environment=self.environment, logins=logins)
+
+    def resume(self, agent: str, limits: dict[LimitName, float]) -> Assigned:
+        """Resume an agent with this command's keys. If its swarm is another user's, say whose keys it runs with."""
+        resumed = self.call(routes.RESUME, ResumeRequest(limits=limits, caller=self.caller), agent=agent)
+        if notice := resumed.get("notice"):
+            self._notify(notice)
+        return resumed
 
     def connect(self) -> None:
         """Start the daemon if it is not running, and check that this client can use it."""

@@ -18,7 +18,7 @@ MODELS = {
     for module in (autonomy, causes, harness_entries, harness_settings, messages)
     for name, model in vars(module).items()
 } | {"Value": Value, "Usage": Usage, "EntryChanged": EntryChanged, "ScopeSelector": ScopeSelector}
-DERIVED = {"crew_ended"}
+DERIVED = {"crew_ended", "person"}
 ADDED_BY_THE_GATEWAY = {"Progress": {"kind"}, "Question": {"path"}, "Timer": {"path"}, "EntryChanged": {"scope"}}
 
 

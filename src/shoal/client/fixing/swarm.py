@@ -78,7 +78,7 @@ class FixSwarm:
             return
         if self.exists:
             limits = {name: getattr(client.settings, name) for name in get_args(LimitName) if name in self._flags}
-            client.call(routes.RESUME, requests.ResumeRequest(limits=limits, caller=client.caller), agent=self.name)
+            client.resume(self.name, limits)
         else:
             client.settings = with_model(client.settings, client.hosts, client.caller.keys)
             swarm = new_swarm(client, None, self.name, workspace={"mode": "none"})
