@@ -27,7 +27,7 @@ def write_report(client: GatewayClient, agent: str, path: Path | None) -> Path:
 
 
 def _report_data(client: GatewayClient, agent: str) -> ReportData:
-    from shoal.cli.report.map_summary import map_summary
+    from shoal.cli.drawing.map_summary import map_summary
     from shoal.client.map_results import find_map, missing_rows_notice
     from shoal.client.saved_results import maps_without_swarm
 

@@ -5,20 +5,23 @@ from __future__ import annotations
 import html
 import json
 import string
-from importlib import resources
 
+from shoal.cli.drawing import AGENT_SCRIPTS, BASE_SCRIPTS, MAP_SCRIPTS, read_files, shared_markup
 from shoal.client.safe_html import content_policy, markdown_to_html
 from shoal.runtime.base.text import clean
 from shoal.runtime.protocol.responses import ReportData
 
-_SWARM_SCRIPTS = ("transcript.js", "sections.js", "timeline.js")
-
 
 def render(data: ReportData) -> str:
-    scripts = ["common.js", *(["map.js"] if "map" in data else []), *(_SWARM_SCRIPTS if data["rows"] else [])]
-    style, script = _asset("page.css"), "\n".join(map(_asset, scripts))
+    scripts = [*BASE_SCRIPTS, "report/data.js"]
+    if "map" in data:
+        scripts += [*MAP_SCRIPTS, "report/map.js"]
+    if data["rows"]:
+        scripts += [*AGENT_SCRIPTS, "report/transcript.js", "report/sections.js"]
+    style, script = read_files("drawing/style.css", "report/page.css"), read_files(*scripts)
     published = data["published"]
-    page = string.Template(_asset("page.html")).substitute(
+    page = string.Template(read_files("report/page.html")).substitute(
+        shared_markup(),
         policy=content_policy(script, style),
         title=html.escape(data["path"]),
         style=style,
@@ -28,10 +31,6 @@ def render(data: ReportData) -> str:
         script=script,
     )
     return clean(page)
-
-
-def _asset(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def _embedded_json(value: object) -> str:

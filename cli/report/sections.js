@@ -1,4 +1,4 @@
-// Draw the heading, the failures, the critical path and the costs.
+// Draw the heading, the timeline, the failures, the critical path and the costs.
 
 const LONGEST_RUNS_LISTED = 10;
 
@@ -18,7 +18,6 @@ function drawHeading() {
   document.querySelector("h1").append(badge(report.map ? root.children[0].state : root.state));
   byId("about").append(escapeControls([...about, report.paused && `paused: ${report.paused}`].filter(Boolean).join(" · ")));
   const byState = groupedBy(agents, (row) => row.state);
-  const figure = (value, unit) => element("span", "figure", element("b", "", value), ` ${unit}`);
   byId("figures").append(
     figure(duration(report.length), isLive ? "so far" : "at work"),
     root.cost ? figure(dollars(root.cost), "spent") : "",
@@ -31,6 +30,13 @@ function drawHeading() {
       badge(state, `${formatNumber(byState.get(state).length)} ${state}`),
     ),
   );
+}
+
+function drawTimeline() {
+  const timeline = new Timeline((row) => (row.items ? timeline.list.toggle(row) : showTranscript(row)));
+  const show = () => timeline.show(rows[0], report, byId("find").value);
+  byId("find").addEventListener("input", show);
+  show();
 }
 
 // Add links to the sections, because the agent's published text comes before them and may be long.
@@ -100,7 +106,7 @@ function drawCosts() {
       below.lastChild.style.marginLeft = below.lastChild.matches(".more") ? `${row.depth * 14 + 32}px` : "";
     });
     fold.disabled = !row.children.length;
-    const label = row.items ? button("link", row.label, () => fold.click()) : agentLink(row, row.label);
+    const label = row.items ? button("link", labelOf(row), () => fold.click()) : agentLink(row, row.name);
     const name = element("span", "name", fold, label, row.children.length && element("span", "faint small", formatNumber(row.agents)));
     name.style.paddingLeft = `${row.depth * 14}px`;
     const parts = [["kind-model", own], ["kind-cell", weight(row) - own]];
@@ -115,6 +121,7 @@ function drawCosts() {
 }
 
 drawHeading();
+drawTimeline();
 drawFailures();
 drawCriticalPath();
 drawCosts();

@@ -13,7 +13,7 @@ function showTranscript(row) {
     cost && dollars(cost),
     pluralize(tokens, "token"),
     formatTimes(row.times),
-    ...[...nodes].filter((node) => report.nodes[node]).map((node) => `node ${nodeName(node)}`),
+    ...[...nodes].filter((node) => report.nodes[node]).map((node) => `node ${nodeName(report.nodes[node])}`),
   ];
   const limitNote = `This page keeps up to ${formatNumber(row.bound)} characters of this transcript. All of it: `;
   const heading = element(
@@ -29,13 +29,4 @@ function showTranscript(row) {
   panel.replaceChildren(element("div", "sheet", heading, body));
   panel.showModal();
   body.focus();
-}
-
-function drawEntry([at, title, text]) {
-  if (title === "gap") return element("p", "gap faint small", text);
-  const time = at && element("time", "", new Date(at * 1000).toLocaleTimeString());
-  const isCode = ["cell", "user's cell", "output", "gate", "result"].includes(title);
-  const entry = element("div", "entry", element("h3", "", title, time), element(isCode ? "pre" : "p", "", text));
-  entry.dataset.title = title;
-  return entry;
 }

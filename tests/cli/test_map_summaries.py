@@ -1,7 +1,7 @@
 """Test how a map is summarized in its report and in `shoal ls`."""
 
 from shoal.cli import listing
-from shoal.cli.report import map_summary as summaries
+from shoal.cli.drawing import map_summary as summaries
 from shoal.client.saved_results import SavedRow
 from shoal.runtime.packing import pack
 from shoal.runtime.supervisor.views import unloaded_line

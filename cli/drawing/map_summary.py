@@ -1,4 +1,4 @@
-"""Summarize a map for its report in one pass: a bounded table of rows, the spread of each field, and the failures."""
+"""Summarize a map for a page in one pass: a bounded table of rows, the spread of each field, and the failures."""
 
 from __future__ import annotations
 
@@ -106,7 +106,9 @@ class _Rows:
     def add(self, row: SavedRow, item: dict[str, object], result: dict[str, object]) -> None:
         cells = [{name: clip(_text(value), CELL_CHARACTERS) for name, value in part.items()} for part in (item, result)]
         error = None if row.result or row.cause == UNFINISHED else clip(row.error or "", CELL_CHARACTERS)
-        self.rows.append({"index": row.position, "item": cells[0], "result": cells[1], "error": error})
+        self.rows.append(
+            {"index": row.position, "item": cells[0], "result": cells[1], "error": error, "agent": row.agent}
+        )
         self.characters += len(json.dumps(self.rows[-1], ensure_ascii=False))
 
 
