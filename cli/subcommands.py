@@ -36,6 +36,7 @@ GROUPS = {
     "Follow work": [
         Subcommand("ls", "swarm", "List every agent."),
         Subcommand("agents", "views", "Browse the live tree of agents."),
+        Subcommand("web", "views", "Watch and steer swarms in a browser."),
         Subcommand("conversations", "conversations", "List or search earlier conversations."),
         Subcommand("attach", "repl", "Open the REPL on an existing agent."),
         Subcommand("wait", "swarm", "Wait for an agent and print its result."),

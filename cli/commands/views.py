@@ -1,4 +1,4 @@
-"""The commands that show a whole swarm: the Agents View and the HTML report."""
+"""The commands that show a whole swarm: the Agents View, the live page and the HTML report."""
 
 from __future__ import annotations
 
@@ -32,6 +32,27 @@ def agents(agent: str | None, pattern: str) -> int:
     client = open_client()
     chosen = open_view(client, agent, pattern)
     return repl.run(client, chosen) if chosen else 0
+
+
+@click.command()
+@click.argument("agent", required=False)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="PORT",
+    help="The port to listen on, on loopback. By default it is any free one.",
+)
+@click.option("--no-open", is_flag=True, help="Print the address, but do not open a browser.")
+def web(agent: str | None, port: int, no_open: bool) -> None:
+    """Watch and steer swarms in a browser.
+
+    This prints the address of a live page, opens it on AGENT, and serves it until you press Ctrl+C. The address holds
+    a token that is made for this run.
+    """
+    from shoal.cli.web import serve
+
+    serve(open_client(), agent, port, not no_open)
 
 
 @click.command()

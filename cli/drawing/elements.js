@@ -27,10 +27,10 @@ function setText(target, text) {
   if (target.textContent !== escaped) target.textContent = escaped;
 }
 
-function button(className, text, onClick) {
+function button(className, text, handler) {
   const created = element("button", className, text);
   created.type = "button";
-  created.addEventListener("click", onClick);
+  created.addEventListener("click", handler);
   return created;
 }
 
@@ -61,4 +61,20 @@ function appendInPages(container, items, pageSize, draw, describeRest) {
     appendInPages(container, rest, Math.min(pageSize * 4, 500), draw, describeRest);
   });
   container.append(more);
+}
+
+// Replace an element's children only if `content` has changed, which keeps the focus and the selection otherwise.
+function drawIfChanged(target, content, draw) {
+  const text = JSON.stringify(content);
+  if (target.drawnContent !== text) target.replaceChildren(...draw().filter(Boolean));
+  target.drawnContent = text;
+}
+
+function setBadge(target, state) {
+  target.className = `badge ${state}`;
+  setText(target, state);
+}
+
+function onClick(id, handler) {
+  byId(id).addEventListener("click", () => handler(byId(id)));
 }

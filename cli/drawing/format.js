@@ -33,3 +33,16 @@ function formatDate(seconds) {
 function nodeName(id) {
   return id?.slice(0, 8) || "not recorded";
 }
+
+function compactNumber(number) {
+  return number.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
+}
+
+function roughDuration(seconds) {
+  return seconds < 1 ? "<1 s" : duration(1000 * (seconds < 600 ? Math.round(seconds) : 60 * Math.round(seconds / 60)));
+}
+
+// A cost is in tokens if the model has no known price.
+function spending({ cost, tokens }) {
+  return cost ? dollars(cost) : tokens ? `${compactNumber(tokens)} tokens` : "";
+}

@@ -21,11 +21,11 @@ class Timeline {
   // A folded line holds a thin lane for each agent under it. `sample` may choose fewer of them.
   constructor(open, sample = (agents) => agents) {
     const scroller = byId("scroller");
-    const heightOf = (line) => {
-      line.lanes = line.isFolded ? sample([...walk(line.row)].filter((below) => !below.items)) : [line.row];
-      return Math.max(LANE_HEIGHT, Math.min(MAX_FOLDED_HEIGHT, line.lanes.length * 3 + 6));
+    const measure = ({ row, isFolded }) => {
+      const lanes = isFolded ? sample([...walk(row)].filter((below) => !below.items)) : [row];
+      return { lanes, height: Math.max(LANE_HEIGHT, Math.min(MAX_FOLDED_HEIGHT, lanes.length * 3 + 6)) };
     };
-    this.list = new TreeList(scroller, { createLine: (row, name) => this.createLane(row, name), heightOf, startsFolded: isLargeMap, open });
+    this.list = new TreeList(scroller, { createLine: (row, name) => this.createLane(row, name), measure, startsFolded: isLargeMap, open });
     scroller.addEventListener("mousedown", (event) => this.zoomOnDrag(event));
     scroller.addEventListener("keydown", (event) => this.zoomOnKey(event));
     byId("whole").addEventListener("click", () => this.zoomTo(null));
@@ -65,9 +65,6 @@ class Timeline {
 
   drawLegend() {
     const { kinds, nodes, breaks, critical } = this.times;
-    const content = JSON.stringify([kinds, nodes, breaks, isDark.matches]);
-    if (content === this.legendContent) return;
-    this.legendContent = content;
     const key = (className, text, background = "") => {
       const swatch = element("i", className);
       swatch.style.background = background;
@@ -76,11 +73,11 @@ class Timeline {
     const nodeKeys = nodes.length > 1 ? nodes.map((id, node) => key("dot", nodeName(id), colour("model", node))) : [];
     byId("legend").replaceChildren(...kinds.map((kind) => key(`kind-${kind}`, kind)), critical ? key("on-path", "critical path") : "");
     const idle = breaks.length ? ` Dotted lines stand for ${duration(sum(breaks.map(([, gap]) => gap)))} with no work.` : "";
-    byId("timeline-note").replaceChildren(
-      element("span", "", `Click a lane for its transcript. Drag to zoom.${idle}`),
-      element("span", "", nodeKeys.length && "Nodes:"),
-    );
-    appendInPages(byId("timeline-note").lastChild, nodeKeys, 8, (drawnKey) => drawnKey);
+    drawIfChanged(byId("timeline-note"), [nodes, idle, isDark.matches], () => {
+      const nodeLegend = element("span", "", nodeKeys.length && "Nodes:");
+      appendInPages(nodeLegend, nodeKeys, 8, (drawnKey) => drawnKey);
+      return [element("span", "", `Click a lane for its transcript. Drag to zoom.${idle}`), nodeLegend];
+    });
   }
 
   createLane(row, name) {

@@ -41,9 +41,10 @@ class TreeList {
   drawn = new Map();
 
   // `createLine(row, name)` returns a line's `node`, which holds the element `name`, and a function `update(line)`.
+  // `measure(line)` returns the line's `height`, and any other fields that `update` needs.
   // A line's elements are kept while it is visible, so that an update cannot interrupt a click.
-  constructor(scroller, { createLine, heightOf, startsFolded, open }) {
-    Object.assign(this, { scroller, createLine, heightOf, startsFolded, open, body: scroller.querySelector(".tree-lines") });
+  constructor(scroller, { createLine, measure, startsFolded, open }) {
+    Object.assign(this, { scroller, createLine, measure, startsFolded, open, body: scroller.querySelector(".tree-lines") });
     scroller.addEventListener("scroll", () => this.drawVisible());
     scroller.addEventListener("keydown", (event) => this.handleKey(event));
     scroller.addEventListener("focus", () => this.markCursor());
@@ -62,8 +63,8 @@ class TreeList {
       if (found && !found.has(row)) return;
       const isFolded = !found && (this.folds.get(row) ?? this.startsFolded(row));
       const line = { row, top, isFolded, canFold: !found && row.children.length > 0 };
-      top += line.height = this.heightOf(line);
-      this.lines.push(line);
+      this.lines.push(Object.assign(line, this.measure(line)));
+      top += line.height;
       if (!isFolded) row.children.forEach(add);
     };
     this.lines = [];

@@ -78,7 +78,7 @@ def _summary(view: SwarmView) -> SwarmSummary:
     pause = None if state.is_settled(state.root) else view.pause
     cause = pause.cause if pause else state.root.result.cause if state.root.result else None
     return SwarmSummary(
-        owner=None,
+        owner=state.owner,
         model=state.model_of(state.root).name,
         limits=state.settings.limits.model_dump(),
         paused=pause.reason if pause else None,
