@@ -6,11 +6,10 @@ The user's keys and environment are added here, and are in no answer.
 from __future__ import annotations
 
 import copy
-import json
 from collections.abc import Callable, Generator
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
-from pydantic import Field, ValidationError, validate_call
+from pydantic import BaseModel, Field, ValidationError, create_model
 
 from shoal.cli.web import transcript
 from shoal.cli.web.board import Board
@@ -38,8 +37,8 @@ class PageCalls:
         self._map_results = MapResults(client)
         reads = (self.board, self.timeline, self.transcript, self.map_results, self.nodes)
         actions = (self.send, self.answer, self.pause, self.resume, self.stop, self.stop_map, self.start_daemon)
-        self._calls: dict[str, Callable[..., object]] = {
-            call.__name__: validate_call(call) for call in (*reads, *actions)
+        self._calls: dict[str, tuple[Callable[..., object], type[BaseModel]]] = {
+            call.__name__: (call, _arguments_of(call)) for call in (*reads, *actions)
         }
 
     def connect(self, agent: str | None) -> str | None:
@@ -52,15 +51,12 @@ class PageCalls:
         """Make a call, whose arguments are the fields of a JSON object. An action returns None."""
         if name not in self._calls:
             raise UsageError(f"there is no call {name[:200]!r}")
+        function, model = self._calls[name]
         try:
-            arguments = dict(json.loads(body))
-        except (ValueError, TypeError, RecursionError):
-            raise UsageError("the request's body is not a JSON object") from None
-        try:
-            answer = self._calls[name](**arguments)
+            arguments = model.model_validate_json(body)
         except ValidationError as error:
             raise UsageError(describe_invalid(error)) from None
-        if answer is None:
+        if (answer := function(**dict(arguments))) is None:
             self._board.expire()
         return answer
 
@@ -120,3 +116,10 @@ class PageCalls:
         starter = copy.copy(self._client)
         starter.reconnects = True
         starter.call(routes.STATUS)
+
+
+def _arguments_of(function: Callable[..., object]) -> type[BaseModel]:
+    """Return a model of the parameters. With `validate_call`, Ctrl+C during a call would abort the process."""
+    hints = get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {name: (hint, ...) for name, hint in hints.items() if name != "return"}
+    return create_model(function.__name__, __config__={"extra": "forbid"}, **fields)

@@ -23,7 +23,7 @@ def served(shoal, *arguments, opens=False):
         yield Served(process)
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=30)
-        assert process.returncode == 130 and "Traceback" not in errors, errors
+        assert process.returncode == 130 and "Traceback" not in errors, (process.returncode, errors)
 
 
 @contextlib.contextmanager
