@@ -101,6 +101,7 @@ GROUPS = {
         Subcommand("up", "daemon", "Start the daemon."),
         Subcommand("down", "daemon", "Stop the daemon."),
         Subcommand("cluster", "cluster", "Run swarms on several machines."),
+        Subcommand("token", "token", "Create, list and revoke tokens for the gateway."),
     ],
 }
 MAY_BE_A_COMMAND = "shoal.may_be_a_command"
