@@ -7,9 +7,11 @@ import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import shoal
 from shoal.actors import calls, node
+from shoal.actors.store_access import open_store_in_actor
 from shoal.runtime.base.metrics import Counts
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import ShoalError
@@ -17,8 +19,8 @@ from shoal.runtime.kernel.safe_paths import remove_folder
 from shoal.runtime.protocol.constants import PROTOCOL_VERSION
 from shoal.runtime.protocol.responses import HealthResponse
 from shoal.runtime.storage import layout
+from shoal.runtime.storage.permission_check import check_permissions
 from shoal.runtime.storage.probe import StoreProbe
-from shoal.runtime.storage.store import open_store
 from shoal.runtime.workspace.copies import sweep
 
 SWEEP_SECONDS = 3600.0
@@ -52,15 +54,15 @@ class NodeMonitor(calls.Actor):
         """Pass the supervisor's decision on to the process that runs this node, if Shoal runs it."""
         node.this_node().admission_file.write_text(admission)
 
-    async def check_store(self, store_url: str, key: str, data: bytes) -> str | None:
+    async def check_store(self, supervisor: Any, store_url: str, key: str, data: bytes) -> str | None:
         """Return why this node cannot use the store in which the supervisor has just put `data`, or None."""
         try:
             async with asyncio.timeout(STORE_SECONDS):
-                store = open_store(store_url)
+                store = open_store_in_actor(store_url, supervisor)
                 self._probe = StoreProbe(store, Counts())
                 if await store.get(key) != data:
                     return "it finds something else at that address"
-                await store.put(key, data)
+                await check_permissions(store, store_url)
         except (ShoalError, TimeoutError) as error:
             return str(error) or "it does not answer"
         return None

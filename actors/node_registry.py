@@ -22,12 +22,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import shoal
 from shoal.actors import calls, node, ray_private
 from shoal.actors.node_monitor import VERSION, NodeMonitor, NodeStats
+from shoal.actors.store_access import open_store_in_actor
 from shoal.runtime.base.tasks import Signal, Tasks, map_concurrently
 from shoal.runtime.errors import ShoalError, Unreachable, UsageError
 from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.protocol.responses import NodeSummary
 from shoal.runtime.storage import layout
-from shoal.runtime.storage.store import open_store
 from shoal.runtime.supervisor.fleet import Node, Worker
 
 logger = logging.getLogger(__name__)
@@ -249,11 +249,13 @@ class NodeRegistry:
         """Return why the node must be refused, or None."""
         if (version := await record.monitor.version()) != VERSION:
             return f"{record.address} has Shoal {version} and the head has {VERSION}; install the same on both"
-        store, key, data = open_store(self._store_url), layout.temporary(secrets.token_hex(8)), secrets.token_bytes(16)
+        supervisor = ray.get_runtime_context().current_actor
+        store = open_store_in_actor(self._store_url, supervisor)
+        key, data = layout.temporary(secrets.token_hex(8)), secrets.token_bytes(16)
         await store.put(key, data)
-        why = await record.monitor.check_store(self._store_url, key, data)
+        why = await record.monitor.check_store(supervisor, self._store_url, key, data)
         await store.delete([key])
-        fix = "use a store that every node reaches, such as s3://, and give each node its credentials"
+        fix = "use a store that every node reaches, such as s3://, and check that node's proxy and endpoint variables"
         return f"{record.address} does not see the head's store {self._store_url} ({why}); {fix}" if why else None
 
     async def release(self, node_id: str) -> None:

@@ -32,6 +32,7 @@ class SupervisorActor(calls.Actor):
         node.log_to(node.this_node().log)
         forkserver.reduce_gc_frequency()
         self._store_url = store_url
+        self._handle = ray.get_runtime_context().current_actor
         self._starting: asyncio.Task[Supervisor] | None = None
         self._supervisor: Supervisor | None = None
         self._services: dict[str, object] = {}
@@ -45,13 +46,13 @@ class SupervisorActor(calls.Actor):
 
     async def check_store(self, key: str, data: bytes) -> str | None:
         """Return why this process cannot use the store in which the daemon has just put `data`, or None."""
-        return await NodeMonitor().check_store(self._store_url, key, data)
+        return await NodeMonitor().check_store(self._handle, self._store_url, key, data)
 
     async def start(self, config: SupervisorConfig) -> int:
         """Take over the store and recover its work. Returns this process's id. It is safe to repeat."""
         if self._starting is None or (self._starting.done() and self._supervisor is None):
             self._fleet = RayFleet(self._store_url, dataclasses.replace(config, credentials={}))
-            store = open_store_in_actor(self._store_url, ray.get_runtime_context().current_actor, uses_reserve=True)
+            store = open_store_in_actor(self._store_url, self._handle, uses_reserve=True)
             self._starting = asyncio.create_task(Supervisor.start(store, self._fleet, time.time, config, self._waits))
         supervisor = self._supervisor = await self._starting
         for_agents: tuple[SupervisorApi, HarnessApi] = (supervisor.agents, supervisor.harness)

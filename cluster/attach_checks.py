@@ -1,17 +1,15 @@
 """Check that a Ray cluster which someone else started can run the supervisor.
 
 Ray's workers get the environment of `ray start`, and not that of `shoal cluster attach`. So they may lack Shoal, or
-the store's credentials, although the daemon has both.
+a proxy for the store, although the daemon has both.
 """
 
 from __future__ import annotations
 
 import asyncio
-import os
 import secrets
 
 from shoal.actors.supervisor import SupervisorActor
-from shoal.runtime.config.environment import store_variables
 from shoal.runtime.errors import Unreachable, UsageError
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
@@ -44,5 +42,7 @@ async def check_attached_node(supervisor: SupervisorActor, store: Store, url: st
 def _advice(url: str) -> str:
     if url.startswith("file:"):
         return "use a folder that the account of `ray start` can write to on every node, or a store such as s3://"
-    needed = ", ".join(sorted(store_variables(os.environ, url))) or "the store's credentials"
-    return f"they do not get this shell's variables, so set {needed} for `ray start` on every node, and restart Ray"
+    return (
+        "they get its credentials from this daemon, but not this shell's proxy variables or SSL_CERT_FILE, "
+        "so set those for `ray start` on every node, and restart Ray"
+    )

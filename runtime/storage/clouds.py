@@ -101,7 +101,7 @@ def _azure_address(variables: Variables) -> dict[str, str]:
         endpoint = f"{fields.get('defaultendpointsprotocol', 'https')}://{account}.blob.{fields['endpointsuffix']}"
     return _without_empty(
         account_name=account,
-        endpoint=_first(variables, "AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT") or endpoint,
+        endpoint=_first(variables, "AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT") or endpoint.rstrip("/"),
         use_emulator=fields.get("usedevelopmentstorage", ""),
     )
 

@@ -14,7 +14,9 @@ METADATA_HOSTS = ("169.254.169.254", "169.254.170.2", "169.254.170.23", "metadat
 _SHORTEST_SECRET = 8
 _URL = re.compile(r"(\w+://)(?:\S*@)?([\w.:\[\]-]*[\w\]])[^\s'\")]*")
 _METADATA_ADDRESS = re.compile(rf"(?:\w+://)?(?:{'|'.join(map(re.escape, METADATA_HOSTS))})\d*(?::\d+)?")
-_REQUEST = re.compile(r".*?Error performing [A-Z]+ (\S+) in .*? - (?:Server returned non-2xx status code: )?", re.S)
+_REQUEST = re.compile(
+    r".*?Error performing [A-Z]+ (?:REDACTED|(\S+)) in .*? - (?:Server returned non-2xx status code: )?", re.S
+)
 _XML_ERROR = re.compile(r"\ufeff?<.*?Code>([^<]*)</Code>(?:.*?<Message>([^<\n]*))?.*", re.S)
 _INNERMOST_CAUSE = re.compile(r'reqwest::Error.*?(?:"([^"]*)"|(\w+))[\s,)}]*$', re.S)
 
@@ -33,4 +35,4 @@ def describe_request_error(error: Exception, secrets: Iterable[str]) -> str:
     summary = _XML_ERROR.sub(r"\1 \2", _REQUEST.sub(r"\1 : ", summary, count=1))
     if cause := _INNERMOST_CAUSE.search(details):
         summary += f": {cause[1] or cause[2]}"
-    return without_secrets(summary, secrets, 300).replace(" : ", ": ", 1).rstrip(".: ")
+    return without_secrets(summary, secrets, 300).replace(" : ", ": ", 1).strip(".: ")

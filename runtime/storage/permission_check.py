@@ -39,8 +39,10 @@ async def check_permissions(store: Store, url: str) -> None:
     try:
         with step("read from", needed.read):
             await store.get(probe)
+        with step("replace an object in", needed.overwrite or needed.create):
+            is_replaced = await store.create(probe, b"second") or await store.get(probe) != b"first"
         # Some S3-compatible servers accept the condition and ignore it. Two owners could then both write to one log.
-        if not is_created or await store.create(probe, b"second") or await store.get(probe) != b"first":
+        if is_replaced or not is_created:
             raise UsageError(
                 f"the store {url} does not honour create-if-absent (If-None-Match); upgrade it, or use another"
             )

@@ -47,6 +47,3 @@ async def prepare_store(url: str, fetch_access: FetchAccess | None = None) -> St
     except (OSError, StoreUnavailable) as error:
         raise UsageError(f"cannot write to the store {url} ({error}); fix that, or set SHOAL_STORE") from None
     return open_store(url, fetch_access)
-
-
-check_create_if_absent = check_permissions

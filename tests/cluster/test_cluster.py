@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,9 +11,10 @@ import pytest
 import shoal as package
 from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol.constants import PROTOCOL_VERSION
-from shoal.runtime.storage.store import check_create_if_absent
+from shoal.runtime.storage.permission_check import check_permissions
 from tests.support import seaweed
 from tests.support.analyst import START, ScriptedAnalyst
+from tests.support.existing_ray import existing_ray
 from tests.support.git import commit, git
 from tests.support.memory_store import MemoryStore
 from tests.support.model import ScriptedModel, echo
@@ -184,46 +183,20 @@ def test_history_reaches_a_node_that_lacks_the_repository(where, cluster, tmp_pa
     assert (client.project / "a").read_text() == "three\n"
 
 
-# Started as Shoal starts one, because `ray start` probes cloud metadata addresses. It has none of Shoal's set-up.
-SOMEONE_ELSES_RAY = """
-import sys, pathlib
-from shoal.cluster import ray_private
-from shoal.runtime.config.daemon_config import Role
-address = ray_private.start_node(Role("head"), pathlib.Path(sys.argv[1]), None, [])
-import ray
-ray.init(address, namespace="theirs", log_to_driver=False, _temp_dir=sys.argv[1])
-@ray.remote(num_cpus=0)
-class Job:
-    def ping(self): return "alive"
-job = Job.options(name="agent:theirs:x:y").remote()
-print(address, flush=True)
-input()
-print(ray.get(job.ping.remote()), [actor["namespace"] for actor in ray.util.list_named_actors(True)], flush=True)
-"""
-
-
-def test_an_existing_ray_is_used_with_stock_workers_and_left_as_it_was(own_shoal, tmp_path_factory):
-    rays = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    folder = Path("/tmp", f"ray-{os.getpid()}")
-    variables = {"PATH": own_shoal.env["PATH"], "HOME": own_shoal.env["HOME"], **rays}
-    variables["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
-    with subprocess.Popen(
-        [sys.executable, "-c", SOMEONE_ELSES_RAY, folder], env=variables, stdin=-1, stdout=-1, text=True
-    ) as theirs:
-        own_shoal.env |= rays
-        own_shoal("cluster", "attach", theirs.stdout.readline().strip(), "--gateway-port", *seaweed.free_ports(1))
+def test_an_existing_ray_is_used_with_stock_workers_and_left_as_it_was(own_shoal):
+    with existing_ray(own_shoal) as (address, theirs):
+        own_shoal("cluster", "attach", address, "--gateway-port", *seaweed.free_ports(1))
         child = own_shoal.model.script("import os; rlm.finish('RAY_AUTH_TOKEN' in os.environ)")
         assert own_shoal.cell(f"await rlm.map({child!r}, [1])") == "[False]" and "stock" in own_shoal("status").stdout
         own_shoal("cluster", "leave")
         assert theirs.communicate("\n")[0] == "alive ['theirs']\n"
-    shutil.rmtree(folder)
 
 
 async def test_a_store_that_ignores_create_if_absent_is_refused():
     store = MemoryStore()
     store.write = lambda key, data, overwrite, write=store.write: write(key, data, True)
     with pytest.raises(UsageError, match="does not honour create-if-absent"):
-        await check_create_if_absent(store, "s3://lax")
+        await check_permissions(store, "s3://lax")
 
 
 @pytest.mark.skipif(not seaweed.is_installed(), reason="needs SeaweedFS (`weed`) for a real S3 server")
