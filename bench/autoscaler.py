@@ -41,7 +41,7 @@ PROVIDER = {
     "disable_node_updaters": True,
     "disable_launch_config_check": True,
 }
-WAIT_SECONDS = 75
+WAIT_SECONDS = 150
 
 
 class Cluster:
@@ -120,17 +120,17 @@ def asks(cluster):
     shoal, has_grown = cluster.shoal, threading.Event()
 
     def slow_reply(_):
-        has_grown.wait(3)
+        has_grown.wait(10)
         return Say("done")
 
     prompt = cluster.model.script(slow_reply)
-    (shoal.project / "rows.txt").write_text("".join(f"{row}\n" for row in range(3000)))
+    (shoal.project / "rows.txt").write_text("".join(f"{row}\n" for row in range(6000)))
     with shoal.start("map", "--ask", prompt + " {item}", "--items", "rows.txt", "-o", "rows.jsonl") as mapping:
         cluster.until(lambda: cluster.nodes("shoal_agents") or mapping.poll() is not None, "a node for the chunks")
         has_grown.set()
         assert cluster.nodes("shoal_agents"), mapping.stderr.read()
         errors = mapping.communicate(timeout=WAIT_SECONDS)[1]
-    assert mapping.returncode == 0 and len((shoal.project / "rows.jsonl").read_text().splitlines()) == 3000, errors
+    assert mapping.returncode == 0 and len((shoal.project / "rows.jsonl").read_text().splitlines()) == 6000, errors
     cluster.until(lambda: not cluster.nodes(), "every row has a result, and only the head is left")
 
 
@@ -149,6 +149,7 @@ def losing_nodes(cluster):
         return shoal.agents().get(f"{name}/c", {}).get("node")
 
     cluster.until(lambda: cluster.model.requests(child), "an agent runs on a new node")
+    assert len(cluster.nodes()) == 1, "one agent was given two nodes"
     first, preemption = node(), ["--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "a trial"]
     ray_command("drain-node", "--address", ADDRESS, "--node-id", first, *preemption, "--deadline-remaining-seconds", 60)
     cluster.until(lambda: "draining" in [row["state"] for row in shoal.status()["nodes"]], "the node is draining")
@@ -157,7 +158,7 @@ def losing_nodes(cluster):
     assert "unknown" not in cluster.model.requests(child)[-1].raw.decode()
     second = cluster.until(lambda: first not in cluster.nodes() and node(), "the agent has moved and lost nothing")
 
-    (raylet,) = [p for p in psutil.process_iter(["name", "cmdline"]) if f"--node_id={second}" in p.info["cmdline"]]
+    (raylet,) = [p for p in psutil.process_iter(["cmdline"]) if f"--node_id={second}" in (p.info["cmdline"] or ())]
     frozen = [raylet, *raylet.children(recursive=True)]
     for process in frozen:
         process.suspend()
@@ -257,7 +258,7 @@ def run(version, checks):
             except Exception:
                 for log in (*folder.rglob("daemon.log"), *Path("/mnt/ray/session_latest/logs").glob("monitor.*")):
                     with contextlib.suppress(OSError):
-                        print(f"-- {log}", *log.read_text().splitlines()[-40:], sep="\n")
+                        print(f"-- {log}", *log.read_text().splitlines()[-20:], sep="\n")
                 raise
             finally:
                 shutil.rmtree(Home(folder / ".shoal/guest").sockets(), ignore_errors=True)

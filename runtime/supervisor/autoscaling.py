@@ -21,8 +21,8 @@ K = TypeVar("K", bound=Hashable)
 UPDATE_SECONDS = 0.9
 QUEUED_SECONDS = 2.0
 """Agents must lack room for this long before a node is asked for, since a shorter queue ends before a node starts."""
-UNTHROTTLED_SECONDS = 10.0
-"""A map of asks gets more nodes once no rate limit has delayed its calls for this long."""
+UNTHROTTLED_SECONDS = 60.0
+"""A map of asks gets more nodes once no rate limit has delayed its calls for this long. Limits are per minute."""
 IDLE_SECONDS = 30.0
 ASSUMED_NODE_SIZE = 48
 """The least number of agents that a new node is expected to run, while there is no such node to measure."""
@@ -94,8 +94,9 @@ class Autoscaling:
             node_loads = self._nodes.for_profile(group.profile)
             if group.profile.asks and group.profile.asks.batch:  # a chunk is unloaded once its provider batch is sent
                 count = 1
-            for node_load in () if needs.resources else node_loads:
-                taken = min(count, room[node_load])
+            for node_load in node_loads:
+                fitting = node_load.count_fitting(group.profile.resources) if needs.resources else count
+                taken = min(count, room[node_load], fitting)
                 room[node_load] -= taken
                 count -= taken
             counts[needs] += count

@@ -12,6 +12,8 @@ from shoal.runtime.protocol.messages import Profile
 from shoal.runtime.supervisor.fleet import Autoscaler, Node
 from shoal.runtime.supervisor.placement import NodeLoad, Placement
 
+LIGHT_LOAD_PER_CORE = 2
+
 
 class NodeSelector:
     """Tracks the load on each node, and matches agents to nodes by workspace, labels and resources."""
@@ -63,13 +65,14 @@ class NodeSelector:
         return not (_needs_home(profile) or profile.workspace.owner in self._worktrees)
 
     def sort_best_first(self, node_loads: list[NodeLoad]) -> None:
-        """Put the emptiest node first. Under an autoscaler, a light load instead fills the cores of the first nodes,
-        so that the others become idle.
+        """Put the emptiest node first, unless there is an autoscaler.
+
+        In that case a light load gathers on the head and the oldest nodes, so that the others become idle.
         """
         node_loads.sort(key=lambda load: len(load.loaded) + load.starting - load.capacity)
         if self._autoscaler:
             order = {id: 0 if load.node.is_home else 1 + n for n, (id, load) in enumerate(self.by_id.items())}
-            node_loads.sort(key=lambda load: order[load.node.id] if len(load.running) < load.node.cores else math.inf)
+            node_loads.sort(key=lambda load: order[load.node.id] if _is_lightly_loaded(load) else math.inf)
 
     def check_possible(self, profile: Profile, parent: Placement) -> None:
         """Raise UsageError if no node meets a child's needs and none can be asked for, since it would stay queued."""
@@ -114,6 +117,10 @@ class NodeSelector:
             most |= Counter(node_load.node.resources)
             labels |= {f"{name}={value}" for name, value in node_load.node.labels.items()}
         return f"The most that one node has is {dict(most)}, and the labels are {sorted(labels)[:30]}"
+
+
+def _is_lightly_loaded(node_load: NodeLoad) -> bool:
+    return len(node_load.running) < LIGHT_LOAD_PER_CORE * node_load.node.cores
 
 
 def _needs_home(profile: Profile) -> bool:

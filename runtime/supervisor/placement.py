@@ -127,6 +127,10 @@ class NodeLoad:
     def has_free(self, resources: dict[str, float]) -> bool:
         return all(self.node.resources[name] - self.taken[name] >= amount - 1e-9 for name, amount in resources.items())
 
+    def count_fitting(self, resources: dict[str, float]) -> int:
+        """Return how many more agents could each hold these resources, which must not be empty."""
+        return min(int((self.node.resources[name] - self.taken[name] + 1e-9) / n) for name, n in resources.items())
+
     def has_room_for_chunk(self, chunk: AgentRecord) -> bool:
         """A chunk can keep a core busy, so loading more of one map's chunks than that would only cost memory."""
         loaded = sum(placement.member.batch == chunk.batch for placement in self.loaded)
