@@ -26,6 +26,7 @@ class WaitReason:
     text: str
     """It stays the same while the wait lasts, so that a client can print each one once."""
     is_store: bool = False
+    is_failure: bool = False
 
 
 class Wait:
@@ -72,7 +73,7 @@ class Waits:
         now = asyncio.get_running_loop().time()
         shown = (wait for wait in self._open if wait.shown_at <= now)
         wait = min(shown, key=lambda wait: (not wait.is_store, wait.shown_at), default=None)
-        return WaitReason(wait.failure or wait.text, wait.is_store) if wait else None
+        return WaitReason(wait.failure or wait.text, wait.is_store, bool(wait.failure)) if wait else None
 
 
 class WaitLog:

@@ -69,6 +69,12 @@ class _Call:
     is_within_margin: bool = False
     """Whether it may begin before its reservation is stored."""
 
+    def why_waiting(self) -> str:
+        if self.slot.granted is None:
+            limit = self.limiter.limit_reached(self.slot, asyncio.get_running_loop().time())
+            return f"waiting to call {self.slot.model}, under {limit}"
+        return "waiting for room in a budget, as the calls in flight have reserved what is left"
+
 
 @dataclass
 class _SwarmIndex:
@@ -143,6 +149,7 @@ class Admission:
             return None
         call = self._calls.get(placement, {}).get(serial) or self._queue_call(placement, serial, request)
         if call.permit is None:
+            placement.why_no_permit = call.why_waiting
             try:
                 await swarm.until(
                     member.id, lambda: not may_run() or call.permit or self._can_decide(call), WAIT_SECONDS
@@ -155,6 +162,9 @@ class Admission:
             except (LimitReached, ModelError):
                 self._end_call(placement, serial, CallOutcome())
                 raise
+            finally:
+                if placement.why_no_permit == call.why_waiting:
+                    placement.why_no_permit = None
         permit = call.permit
         if permit and permit.max_output and not call.is_within_margin:
             await swarm.log.flush()  # the reservation must survive a restart

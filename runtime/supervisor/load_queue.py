@@ -79,13 +79,16 @@ class LoadQueue:
         turn = {swarm: position for position, (swarm, _) in enumerate(heads)}
         return sorted(heads, key=lambda head: (turn[head[0]], -head[1].depth))
 
-    def waiting(self) -> Iterator[AgentRecord]:
-        """Yield the queued agents that need only room on a node."""
-        return (entry[2] for queue in self._loadable_queues() for entry in queue)
+    def loadable_counts(self) -> Iterator[tuple[LoadedSwarm, Profile, int]]:
+        """Count the queued agents whose swarms are not paused, by swarm and needs, without visiting them."""
+        for (swarm, _), queue in self._queues.items():
+            if queue and swarm.may_load(queue[0][2]):
+                yield swarm, queue[0][2].profile, len(queue)
 
-    def count_loadable(self) -> int:
-        """Count the queued agents whose swarms are not paused, without visiting them."""
-        return sum(len(queue) for (swarm, _), queue in self._queues.items() if queue and swarm.may_load(queue[0][2]))
+    def count_deferred(self, swarm: LoadedSwarm) -> int:
+        """Count a swarm's agents that wait under the limit of their map. Chunks of asks are left out."""
+        queues = (limit.deferred for batch, limit in self._map_limits.items() if batch in swarm.state.batches)
+        return sum(len(queue) for queue in queues if queue and not queue[0][1].is_chunk)
 
     def waiting_groups(self) -> list[WaitingGroup]:
         """Group the agents that would be loaded now if the nodes had room, by swarm and needs."""
@@ -108,9 +111,6 @@ class LoadQueue:
                 if len(map_limit.in_progress) + starting[member.batch] > map_limit.limit:
                     continue
             yield member
-
-    def _loadable_queues(self) -> Iterator[list[tuple[int, int, AgentRecord]]]:
-        return (queue for (swarm, _), queue in self._queues.items() if queue and swarm.may_load(queue[0][2]))
 
     def _head(self, key: QueueKey) -> AgentRecord | None:
         """Return a queue's next agent, after dropping those with no work and deferring those over a map's limit."""

@@ -106,8 +106,13 @@ class NodeSelector:
         node_loads = self.for_profile(profile)
         if error := next((node_load.start_error for node_load in node_loads if node_load.start_error), None):
             return f"waiting for an actor, as the last one did not start: {error}"
-        if not any(node_load.may_run and node_load.has_free(profile.resources) for node_load in node_loads):
-            return "waiting for other agents to make room on a node"
+        for_room = "waiting for other agents to make room on a node"
+        if not (node_loads := [node_load for node_load in node_loads if node_load.has_free(profile.resources)]):
+            return for_room
+        if not any(node_load.may_run for node_load in node_loads):
+            return f"{for_room}, which runs at most max_running agents"
+        if not any(node_load.room or not node_load.running for node_load in node_loads):
+            return f"{for_room}, whose memory is full"
         return None
 
     def describe_nodes(self) -> str:

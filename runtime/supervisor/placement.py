@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shoal.runtime.base.waits import WaitReason
@@ -46,6 +47,8 @@ class Placement:
     just_adopted: bool = False
     """Whether it was taken over from an earlier supervisor, and has yet to be asked to repeat its status."""
     status: AgentStatus = field(default_factory=AgentStatus)
+    why_no_permit: Callable[[], str] | None = None
+    """While it waits for a permit, this names the limit that applies, which the agent itself does not know."""
     status_serial: int = 0
     report_serial: int = 0
     timer: asyncio.TimerHandle | None = None
@@ -68,7 +71,10 @@ class Placement:
     def wait(self) -> WaitReason | None:
         """What it is waiting for, to show to the user."""
         if not self.is_silent:
-            return self.status.wait
+            own = self.status.wait
+            if own and self.why_no_permit and not (own.is_store or own.is_failure):
+                return WaitReason(self.why_no_permit())
+            return own
         if self.worker.pid is None:
             return WaitReason("waiting for Ray to start its actor")
         return WaitReason("waiting for its actor, which does not answer and will be replaced")

@@ -86,6 +86,14 @@ class RateLimiter:
         has_waiters = any(key.swarm == swarm for key in self._waiting)
         return has_waiters or any(wants_more and block.swarm == swarm for block, wants_more in self._blocks.items())
 
+    def limit_reached(self, slot: Slot, now: float) -> str:
+        """Name the limit that keeps a slot waiting."""
+        if self._in_flight >= self._max_concurrent:
+            return "the max_concurrent setting"
+        if not self._recent.has_room(self._models[slot.model].estimate(slot), *self._rates, now):
+            return "requests_per_minute or tokens_per_minute in the settings"
+        return "the provider's rate limit"
+
     def request(self, slot: Slot) -> None:
         self._waiting.setdefault(slot.queue, deque()).append(slot)
 

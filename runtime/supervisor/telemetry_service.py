@@ -80,7 +80,7 @@ class TelemetryService:
         )
         return Gauges(
             agents=dict(agents),
-            queue=scheduler.queue.count_loadable(),
+            queue=sum(count for *_, count in scheduler.queue.loadable_counts()),
             working_swarms=unsettled.count(None),
             paused_swarms=dict(Counter(pause.cause.code for pause in unsettled if pause)),
             waiting_calls=self._admission.waiting_calls,

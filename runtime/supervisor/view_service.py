@@ -25,7 +25,6 @@ from shoal.runtime.protocol.responses import (
     WaitCount,
     WorkStatus,
 )
-from shoal.runtime.storage import layout
 from shoal.runtime.supervisor import map_service, status_rows, views
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.map_service import MapUpdate
@@ -260,14 +259,14 @@ class ViewService:
 
     def _count_waits(self, swarms: list[LoadedSwarm]) -> list[WaitCount]:
         scheduler = self._scheduler
-        loaded = [
-            placement for swarm in swarms if not swarm.state.pause for placement in scheduler.placements_in(swarm)
-        ]
+        nodes, active = scheduler.node_selector, [swarm for swarm in swarms if not swarm.state.pause]
+        loaded = [placement for swarm in active for placement in scheduler.placements_in(swarm)]
         reasons = Counter(wait.text for placement in loaded if (wait := placement.wait))
-        ids = {swarm.id for swarm in swarms}
-        waiting = (agent for agent in scheduler.queue.waiting() if layout.swarm_of(agent.id) in ids)
-        queued = (views.wait_of(agent, None, scheduler.node_selector) for agent in waiting)
-        reasons.update(filter(None, queued))
+        for swarm, profile, count in scheduler.queue.loadable_counts():
+            if swarm in active and (reason := nodes.missing_node_reason(profile) or nodes.why_queued(profile)):
+                reasons[reason] += count
+        if deferred := sum(map(scheduler.queue.count_deferred, active)):
+            reasons["waiting for other items, under the map's concurrency"] = deferred
         return [WaitCount(reason=reason, agents=count) for reason, count in reasons.most_common(WAITS_LISTED)]
 
 
