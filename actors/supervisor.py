@@ -63,6 +63,7 @@ class SupervisorActor(calls.Actor):
             supervisor.autonomy,
             supervisor.harness,
             supervisor.cleaner,
+            supervisor.spending,
             supervisor.telemetry,
             self._fleet.node_registry,
         )

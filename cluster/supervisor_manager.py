@@ -30,6 +30,7 @@ from shoal.runtime.supervisor.autonomy_service import UserAutonomyService
 from shoal.runtime.supervisor.cleanup import Cleaner
 from shoal.runtime.supervisor.harness_service import HarnessService
 from shoal.runtime.supervisor.map_service import MapService
+from shoal.runtime.supervisor.spending_service import SpendingService
 from shoal.runtime.supervisor.store_sweeper import StoreSweeper
 from shoal.runtime.supervisor.swarm_views import SwarmViews
 from shoal.runtime.supervisor.telemetry_service import TelemetryService
@@ -74,6 +75,7 @@ class SupervisorManager:
         self.autonomy = self._service(UserAutonomyService)
         self.harness = self._service(HarnessService)
         self.cleaner = self._service(Cleaner)
+        self.spending = self._service(SpendingService)
         self.node_registry = self._service(NodeRegistry)
         self.view_service = self._service(ViewService)
         self.telemetry = self._service(TelemetryService)

@@ -1,14 +1,12 @@
-"""The commands that list models and show what they have cost."""
+"""The command that lists models."""
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from shoal.cli.client import open_client
-from shoal.cli.listing import fold_usage
 from shoal.cli.options import json_option
 from shoal.cli.terminal import say, say_json, table
 from shoal.client.output import note
@@ -17,8 +15,6 @@ from shoal.runtime.config import model_tables
 from shoal.runtime.errors import ModelError, UsageError
 from shoal.runtime.models.builtin_providers import COMPATIBLE, Provider
 from shoal.runtime.models.providers import endpoint_for
-from shoal.runtime.protocol import routes
-from shoal.runtime.protocol.json_types import UsageJson
 
 if TYPE_CHECKING:
     from shoal.runtime.models.prices import Price
@@ -111,32 +107,3 @@ def _model_columns(spec: ModelSpec) -> list[str]:
 
 def _format_price(price: Price | None) -> str:
     return f"{price.input:g}, {price.output:g}" if price else "unknown"
-
-
-@click.command()
-@click.argument("agent", required=False)
-@json_option
-def usage(agent: str | None, as_json: bool) -> None:
-    """Show tokens, cache hits and cost for each swarm and for each model.
-
-    With AGENT, show them for that agent and for the subtree of each of its children. On a terminal, each map is one
-    line.
-    """
-    client = open_client()
-    found = client.call(routes.USAGE, agent=agent)
-    if as_json:
-        say_json(found)
-        return
-    if agent and len(found["agents"]) > 1 and sys.stdout.isatty():
-        found["agents"] = fold_usage(found["agents"], client.call(routes.LIST_AGENTS))
-    rows = [["", "CALLS", "INPUT", "CACHED", "OUTPUT", "DOLLARS"]]
-    for title, group in (("AGENTS, WITH DESCENDANTS", found["agents"]), ("MODELS", found["models"])):
-        rows.append([title, "", "", "", "", ""])
-        rows += [[name, *_usage_columns(used)] for name, used in group.items()]
-    say(table(rows))
-
-
-def _usage_columns(used: UsageJson) -> list[str]:
-    cached = used["cached_tokens"] / used["input_tokens"] if used["input_tokens"] else 0
-    dollars = f"{used['cost']:.4f}" if used["cost"] else "-"
-    return [f"{used['calls']:,}", f"{used['input_tokens']:,}", f"{cached:.0%}", f"{used['output_tokens']:,}", dollars]

@@ -30,6 +30,7 @@ def run_demo(directory: Path, as_json: bool) -> int:
             model="compatible/scripted-demo",
             base_url=model.url,
             context_window=200_000,
+            price=(0, 0),  # a daily limit refuses a model with no price
             store=own.store,
             max_running=own.max_running,
             templates=own.templates,

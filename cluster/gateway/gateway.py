@@ -76,7 +76,8 @@ class Gateway:
             with contextlib.suppress(ShoalError):
                 work, nodes = await self.supervisor.view_service.status()
                 is_needed = work["working"] or work["timers"] or work["trouble"] or self.followers
-                if not (is_needed or any(node["loaded"] for node in nodes.values())):
+                will_continue = await self.supervisor.spending.pauses(None)
+                if not (is_needed or will_continue or any(node["loaded"] for node in nodes.values())):
                     continue
             self.used_at = loop.time()
         self.close("the daemon had nothing to do")

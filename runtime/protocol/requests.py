@@ -45,6 +45,7 @@ from shoal.runtime.protocol.json_types import (
     ValueJson,
     WorkspaceJson,
 )
+from shoal.runtime.protocol.spending import LimitScope
 
 SWARM_ID = r"[0-9a-f]{10}"
 MAX_ATTACHMENTS = 20
@@ -353,3 +354,10 @@ class HarnessDecisionRequest(Body):
 
 class MissingBundlesRequest(Body):
     keys: Annotated[list[str], Bounds(max_length=MAX_HARNESS_ENTRIES)]
+
+
+class DailyLimitRequest(Body):
+    scope: LimitScope
+    person: Annotated[str | None, _check_like("user")] = None
+    dollars: Annotated[float, Bounds(ge=0)] | None
+    """None removes the limit."""

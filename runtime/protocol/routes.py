@@ -13,7 +13,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 
 from typing_extensions import TypedDict
 
-from shoal.runtime.protocol import requests, responses
+from shoal.runtime.protocol import requests, responses, spending
 from shoal.runtime.protocol.identity import Access
 from shoal.runtime.protocol.json_types import EditResultJson, EntryChangedJson, QuestionJson, TimerJson, ValueJson
 
@@ -40,6 +40,7 @@ class Query(TypedDict, total=False):
     map: str | None
     folder: str | None
     words: str
+    days: int
 
 
 @dataclass
@@ -114,6 +115,11 @@ TREE = Route[None, responses.TreeResponse]("GET", "agent/tree", "owner")
 REPORT = Route[None, responses.ReportData]("GET", "agent/report", "owner")
 BOARD = Route[requests.BoardRequest, responses.BoardResponse]("POST", "board", "person")
 TIMELINE = Route[requests.TimelineRequest, responses.TimelineResponse]("POST", "agent/timeline", "owner")
+
+# Spending
+DAILY_USAGE = Route[None, spending.DailyUsageResponse]("GET", "usage/daily", "person")
+DAILY_LIMITS = Route[None, spending.DailyLimitsResponse]("GET", "daily-limits", "person")
+SET_DAILY_LIMIT = Route[requests.DailyLimitRequest, spending.DailyLimitsResponse]("PUT", "daily-limits")
 
 # Shell jobs
 LIST_JOBS = Route[None, list[responses.ShellJob]]("GET", "agent/jobs", "owner")

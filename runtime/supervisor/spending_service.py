@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import cast
 
 from shoal.runtime.base.tasks import Clock
-from shoal.runtime.protocol.spending import DailyLimitsResponse, DailyUsage, LimitScope, PersonLimitUse
+from shoal.runtime.protocol.spending import DailyLimitsResponse, DailyPause, DailyUsage, LimitScope, PersonLimitUse
 from shoal.runtime.supervisor import registry
 from shoal.runtime.supervisor.admission import Admission
 from shoal.runtime.supervisor.daily_budgets import DailyBudgets
@@ -18,6 +19,7 @@ from shoal.runtime.swarm import provider_batches
 from shoal.runtime.swarm.daily_spend import DailySpend, day_of, iso_date
 from shoal.runtime.swarm.rules import SwarmRules
 
+PAUSES_LISTED = 10
 RECORD_SECONDS = 600
 """The usage of agents that are in the middle of a turn is stored this often."""
 RECORD_EARLY_SECONDS = 2
@@ -74,6 +76,16 @@ class SpendingService:
             "default": limits.default,
             "people": people,
         }
+
+    async def pauses(self, person: str | None) -> list[DailyPause]:
+        """Return the first few swarms that have work, and that a daily limit has paused."""
+        paused = (
+            DailyPause(swarm=swarm.state.root.name, reason=pause.reason)
+            for swarm in self._swarms_in_service()
+            if (pause := swarm.pause) and pause.cause.code == "daily_limit" and person in (None, swarm.state.person)
+            if swarm.state.timers or not swarm.state.is_settled(swarm.state.root)
+        )
+        return list(itertools.islice(paused, PAUSES_LISTED))
 
     async def set_limit(self, scope: LimitScope, person: str, dollars: float | None) -> None:
         """Set a limit or, if `dollars` is None, remove it. It applies at once to the swarms that are running."""
