@@ -94,7 +94,8 @@ class SpendingService:
         self._record_usage(swarms)
         self.apply_limits()
         for swarm in swarms:
-            self._wake_deferred_chunks(swarm)
+            if scope != "person" or person == swarm.state.person:
+                self._try_again(swarm)
         await self._flush(swarms)
 
     # For the supervisor
@@ -118,7 +119,7 @@ class SpendingService:
                     self._settle_interrupted_calls(swarm)
                     self._continue_if_there_is_room(swarm)
             if day_of(now) != day_of(before) and self._daily.is_limited(swarm.state.person):
-                self._wake_deferred_chunks(swarm)
+                self._try_again(swarm)
 
     def _swarms_in_service(self) -> list[LoadedSwarm]:
         return [swarm for swarm in self._swarms.loaded.values() if swarm.state.config and not swarm.log.failure]
@@ -142,18 +143,24 @@ class SpendingService:
             if not (placement and placement.reservations):
                 swarm.decide(functools.partial(SwarmRules.settle_all, member=member))
 
-    def _wake_deferred_chunks(self, swarm: LoadedSwarm) -> None:
+    def _try_again(self, swarm: LoadedSwarm) -> None:
+        """Let a swarm try a new limit or a new day. If there is still no room, it pauses with the new figures."""
         with swarm.containing_errors():
             swarm.decide(provider_batches.wake_deferred)
+            if swarm.state.pause and swarm.state.pause.cause.code == "daily_limit":
+                self._end_pause(swarm)
 
     def _continue_if_there_is_room(self, swarm: LoadedSwarm) -> None:
         pause = swarm.state.pause
         if pause and pause.cause.code == "daily_limit":
             daily = self._daily.budget_of(swarm)
             if daily is None or (pause.needed_cost is not None and pause.needed_cost <= daily.cost_left):
-                swarm.decide(SwarmRules.end_pause)
-                self._admission.recall(swarm)
-                self._scheduler.reschedule()
+                self._end_pause(swarm)
+
+    def _end_pause(self, swarm: LoadedSwarm) -> None:
+        swarm.decide(SwarmRules.end_pause)
+        self._admission.recall(swarm)
+        self._scheduler.reschedule()
 
 
 def _record_statuses(placements: list[Placement], rules: SwarmRules) -> None:

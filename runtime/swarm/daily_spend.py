@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from shoal.runtime.base.frozen import Frozen
-from shoal.runtime.models.types import Usage, total, total_calls
+from shoal.runtime.models.types import Usage
 from shoal.runtime.protocol.spending import DAYS_KEPT, LimitScope
 
 SECONDS_PER_DAY = 86_400
@@ -89,11 +89,12 @@ class DailySpend:
 
     def add_usage(self, before: Mapping[str, Usage], after: Mapping[str, Usage]) -> None:
         """Add the growth of an agent's usage to the current day. What is counted is raised to at least the usage."""
-        if total_calls(after) > total_calls(before):
-            old = total(before)
-            growth = Usage(**{name: max(0, amount - getattr(old, name)) for name, amount in total(after)})
-            used = self._add(self.day, self.person, growth)
-            self.charge(max(0, used.cost - self.costs.get(self.person, 0.0)))
+        for model, new in after.items():
+            old = before.get(model)
+            if old is None or new.calls > old.calls:
+                growth = Usage(**{name: max(0, amount - getattr(old, name)) for name, amount in new}) if old else new
+                used = self._add(self.day, self.person, growth)
+                self.charge(max(0, used.cost - self.costs.get(self.person, 0.0)))
 
     def _add(self, day: int, person: str, used: Usage) -> Usage:
         by_person = self.usage.setdefault(day, {})

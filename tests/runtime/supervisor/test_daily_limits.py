@@ -103,6 +103,9 @@ async def test_the_daemons_limit_covers_everyone_and_raising_it_continues_the_wo
     assert all("the daemon's daily limit" in pause.reason for pause in await team.pauses(1, 2))
     await team.spending.set_limit("daemon", "", 9)
     assert all(await team.pauses(1, 2)) and team.billed.total() == 9
+    await team.spending.set_limit("daemon", "", 3)
+    assert all("limit of $3: $9.0000 is counted" in pause.reason for pause in await team.pauses(1, 2))
+    assert [pause["swarm"] for pause in await team.spending.pauses("bob")] == ["s2"]
 
 
 @with_team
