@@ -58,7 +58,9 @@ class Daemon(Service):
     def saved_state(self) -> bytes:
         if self._supervisor_config is None:
             return self.restored_state
-        return pickle.dumps((self._supervisor_config, self._store_credentials.variables))
+        return pickle.dumps(
+            (self._supervisor_config, self._store_credentials.variables, self._store_credentials.address)
+        )
 
     async def _serve(self, node: LocalNode) -> None:
         # These imports are delayed, so that they run while the fork servers do theirs.
@@ -71,11 +73,13 @@ class Daemon(Service):
         waits = Waits()
         reporting = asyncio.create_task(self._report_waits(waits))
         variables = environment.store_variables(os.environ, config.store)
+        source = self._store_credentials = CredentialSource(
+            config.store, variables, environment.common_variables(os.environ)
+        )
         if self.restored_state:
-            self._supervisor_config, variables = pickle.loads(self.restored_state)
-        self._store_credentials = CredentialSource(config.store, variables, environment.common_variables(os.environ))
+            self._supervisor_config, source.variables, source.address = pickle.loads(self.restored_state)
         with waits.on(f"waiting for the store {config.store}, which is slow to answer", is_store=True):
-            store = await prepare_store(config.store, self._store_credentials.get)
+            store = await prepare_store(config.store, source.get)
         try:
             async with claim_store(store, self.home, waits, take_over=config.take_over):
                 failure = await self._serve_store(node, store, waits, tcp_listener)

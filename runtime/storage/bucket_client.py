@@ -59,10 +59,8 @@ class BucketClient:
         except RequestFailed as error:
             if access.credentials is None and time.monotonic() - self._opened_at > REOPEN_SECONDS:
                 self._open = None
-            if (
-                not error.may_be_credentials
-                or (newer := await self._cache.get(access)).credentials == access.credentials
-            ):
+            newer = await self._cache.get(access) if error.may_be_credentials else access
+            if newer.credentials == access.credentials:
                 raise
         return await self._send_with(newer, request)
 
@@ -88,7 +86,10 @@ def _open_bucket(url: str, access: BucketAccess) -> ObjectStore:
     cloud = clouds.cloud_of(url)
     address: Any = access.address | cloud.address(os.environ)  # a node may reach the store by another endpoint
     client: Any = {"connect_timeout": "5s", "read_timeout": "30s", "timeout": "600s"}
-    if any(value.startswith("http://") for value in address.values()):
+    endpoint = address.get("endpoint") or address.get("base_url") or "https://"
+    if not endpoint.lower().startswith(("http://", "https://")):  # obstore would panic
+        raise StoreUnavailable("its endpoint must begin with https:// or http://")
+    if endpoint.lower().startswith("http://"):
         client["allow_http"] = True
     if certificates := clouds.certificates_in(os.environ, cloud) or access.certificates:
         client["root_certificate"] = certificates

@@ -37,7 +37,7 @@ def _aws() -> dict[str, Any]:
 
 
 def _google() -> dict[str, Any]:
-    os.environ.setdefault("GCE_METADATA_TIMEOUT", "1")  # otherwise a machine elsewhere waits about 10 s
+    os.environ.setdefault("GCE_METADATA_DETECT_RETRIES", "1")  # otherwise a machine elsewhere waits about 10 s
     import google.auth
     from google.auth.transport.requests import Request
 

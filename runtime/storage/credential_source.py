@@ -30,7 +30,8 @@ class CredentialSource:
         self._url = url
         self._common_variables = common_variables
         self._offers: list[Variables] = []
-        self._address: dict[str, str] | None = None
+        self.address: dict[str, str] | None = None
+        """The first address that was found. It is kept, because another endpoint or account would be another store."""
         self._outcome: BucketAccess | str = ""
         """The result of the latest lookup, or why it failed."""
         self._next_lookup = 0.0
@@ -51,7 +52,7 @@ class CredentialSource:
             try:
                 self._outcome = await self._find_best(was_refused=refused is not None)
             except StoreUnavailable as error:
-                if self._address is not None and str(error) != self._outcome:
+                if self.address is not None and str(error) != self._outcome:
                     logger.warning("cannot renew the store's credentials: %s", error)
                 self._outcome = str(error)
             finally:
@@ -82,11 +83,10 @@ class CredentialSource:
         return None
 
     async def _find(self, variables: Variables) -> BucketAccess:
-        """The first address is kept, because another endpoint or account would be another store."""
         access = await asyncio.to_thread(find_access, self._url, {**self._common_variables, **variables})
-        if self._address is None:
-            self._address = access.address
-        return dataclasses.replace(access, address=self._address)
+        if self.address is None:
+            self.address = access.address
+        return dataclasses.replace(access, address=self.address)
 
     async def _works(self, access: BucketAccess) -> bool:
         async def unchanged(_: BucketAccess | None) -> BucketAccess:

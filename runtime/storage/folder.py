@@ -55,7 +55,7 @@ class FolderStore:
     def _touch_if_equal(self, key: str, data: bytes) -> bool:
         """Keep an equal file, and only reset the age that garbage collection looks at. A damaged one is not equal."""
         path = f"{self._root}/{key}"
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # it is missing, or belongs to another account
             if os.path.getsize(path) == len(data) and Path(path).read_bytes() == data:
                 os.utime(path)
                 durable.sync_path(os.path.dirname(path))  # its writer may not have done so yet

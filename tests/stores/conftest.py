@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -16,8 +17,8 @@ def variables(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    if not minio.is_installed():
-        pytest.skip("needs MinIO (`minio`) for an S3 server that enforces policies and expiry")
+    if sys.platform != "linux" or not minio.is_installed():
+        pytest.skip("needs Linux and MinIO (`minio`) for an S3 server that enforces policies and expiry")
     with minio.minio(tmp_path_factory.mktemp("s3") / "minio", "127.0.0.2") as server:  # 127.0.0.1 is never proxied
         yield server
 

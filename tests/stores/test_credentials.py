@@ -88,6 +88,12 @@ async def test_a_refused_token_is_replaced_by_an_offered_one_at_the_same_address
         assert await store.get("key") == b"kept"
 
 
+async def test_an_endpoint_without_a_scheme_is_refused(variables):
+    source = CredentialSource("gs://b", {"GOOGLE_BEARER_TOKEN": "t", "GOOGLE_BASE_URL": "127.0.0.1:9"}, {})
+    with pytest.raises(StoreUnavailable, match="endpoint must begin with https://"):
+        await open_store("gs://b", source.get).get("key")
+
+
 class ExpiredToken(Handler):
     """Answers as S3 does, with status 400 and a copy of the token."""
 

@@ -15,7 +15,7 @@ from tests.support import azurite, minio
 from tests.support.existing_ray import existing_ray
 from tests.support.model import Say
 from tests.support.seaweed import free_ports
-from tests.support.shoal import Shoal, until
+from tests.support.shoal import Shoal, kill, until
 
 pytestmark = pytest.mark.slow
 
@@ -76,13 +76,14 @@ def test_a_swarm_behind_a_proxy_outlives_its_keys_on_a_member_that_has_none(s3, 
         head.env |= {"SHOAL_STORE": f"{minio.STORE}/1", "AWS_PROFILE": "work", "AWS_CONFIG_FILE": "../aws-config"}
         with rotating_token(s3, token):
             started = time.monotonic()
-            head("cluster", "head", "--host", "127.0.0.1", "--port", port, "--gateway-port", gateway_port)
-            member("cluster", "join", f"127.0.0.1:{port}", "--label", "zone=b")
+            head("cluster", "head", "--host", "127.0.0.3", "--port", port, "--gateway-port", gateway_port)
+            member("cluster", "join", f"127.0.0.3:{port}", "--label", "zone=b")
             child = model.script(
                 f"import os, time; time.sleep({KEY_SECONDS})",
                 "rlm.finish([name for name in os.environ if name.startswith('AWS_')])",
             )
             assert head.cell(f"await rlm.map({child!r}, [1, 2, 3], labels={{'zone': 'b'}})", name="a") == "[[], [], []]"
+            assert "127.0.0.3" not in log.read_text()  # Ray itself uses no proxy
             calls_to_sts = log.read_text().count(f"POST {s3.endpoint}/ ")
             assert 2 <= calls_to_sts <= time.monotonic() - started and "PUT http://127.0.0.2" in log.read_text()
 
@@ -128,3 +129,18 @@ def test_a_swarm_runs_on_azurite_from_a_connection_string(azure, own_shoal):
     assert own_shoal("wait", "a/map1-2").stdout == "x" * 5000 + "\n"
     assert "removed 1 swarm" in own_shoal("gc", "--older-than", "0s").stdout
     assert_in_no_file([azurite.KEY], own_shoal.home, Home(own_shoal.home).sockets())
+
+
+def test_a_daemon_that_restarts_keeps_the_keys_that_it_was_offered(s3, own_shoal):
+    shoal = own_shoal
+    shoal.env |= NO_METADATA | s3.temporary_keys(subject="replaced") | {"SHOAL_STORE": f"{minio.STORE}/3"}
+    shoal("up")
+    s3.revoke("replaced")
+    kill(*shoal.processes_by_kind()["supervisor"])  # the next one needs the new keys to start
+    until(lambda: "export new ones" in shoal("status").stdout, "the cure")
+    shoal.env |= s3.temporary_keys()
+    until(lambda: not shoal.status()["trouble"], "the new keys")
+    shoal.env = {name: value for name, value in shoal.env.items() if not name.startswith("AWS_")} | NO_METADATA
+    kill(*shoal.processes_by_kind()["gcs"])
+    until(lambda: (shoal.home / "daemon.log").read_text().count("started, on the store") == 2, "the restart")
+    assert shoal.cell("1 + 1") == "2"

@@ -118,6 +118,13 @@ class MachineRole(Handler):
     do_PUT = do_GET
 
 
+def test_botocore_finds_a_machines_role(variables):
+    del variables["AWS_EC2_METADATA_DISABLED"]
+    with Server(MachineRole) as server:
+        access = find_access("s3://b", variables | {"AWS_EC2_METADATA_SERVICE_ENDPOINT": server.url})
+    assert (access.credentials["access_key_id"], access.expires_at) == ("role-key", YEAR_2100)
+
+
 async def test_obstore_still_uses_a_machines_role_by_itself(variables, monkeypatch):
     with Server(MachineRole) as server:
         monkeypatch.setenv("AWS_METADATA_ENDPOINT", server.url)
