@@ -94,7 +94,7 @@ async def _call(handle: Any, name: str, *arguments: object) -> Any:
         if not isinstance(error, ActorDiedError):
             raise Unreachable(one_line(str(error), 300)) from None
         if error.actor_init_failed:
-            raise NotStarted(one_line(str(error), 300)) from None
+            raise NotStarted(one_line(str(error).strip().splitlines()[-1], 300)) from None  # the end of a traceback
         raise Unreachable("it was killed, ran out of memory or lost its node") from None
     if isinstance(outcome, _Raised):
         raise from_wire(outcome.error)

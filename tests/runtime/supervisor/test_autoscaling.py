@@ -47,6 +47,7 @@ class AttachedCluster(SimulatedCluster):
         self.demands, self.has_asked = demands, self.has_asked or bool(demands)
 
     async def nodes(self):
+        await asyncio.sleep(1)  # so that the demand is counted after every measurement
         return self.present
 
     def dedicated(self, node, resources):
