@@ -27,6 +27,7 @@ class SwarmTrees:
     """The number of older swarms that are not listed."""
     clock_offset: float = 0.0
     summaries: dict[str, SwarmSummary] = field(default_factory=dict)
+    user: str | None = None
 
     def now(self) -> float:
         """Return the time by the supervisor's clock, which may differ from a remote client's."""
@@ -86,5 +87,5 @@ class Feed:
                 branches |= build_tree([AgentRow(swarm, None, name, LOADING)], [])
         roots = [branches[swarm] for swarm, _ in listed]
         summaries = {swarm: rows.summary for swarm, rows in self._swarms.items() if rows.summary}
-        self.trees = SwarmTrees(roots, branches, response["older"], clock_offset, summaries)
+        self.trees = SwarmTrees(roots, branches, response["older"], clock_offset, summaries, response.get("user"))
         return response

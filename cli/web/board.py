@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shoal.cli.agents_view.feed import Feed, SwarmTrees
+from shoal.cli.web.row_history import RowHistory
 from shoal.client.transport import GatewayClient
 from shoal.runtime.protocol.responses import SwarmSummary
 from shoal.runtime.storage import layout
@@ -21,7 +20,6 @@ FETCHING_SHARE = 0.05
 """The share of the time that may be spent fetching rows. The supervisor looks at every agent for each fetch."""
 MIN_FETCH_SECONDS = 0.5
 MAX_FETCH_SECONDS = 5.0
-VERSIONS_KEPT = 16
 
 
 class SwarmListRow(NamedTuple):
@@ -61,28 +59,6 @@ class TreeRow(NamedTuple):
     seconds_left: float | None
 
 
-class RowHistory:
-    """The latest versions of a table whose rows are keyed by id. A cursor names the version that a page has."""
-
-    def __init__(self, fields: tuple[str, ...]) -> None:
-        self._fields = fields
-        self._versions: dict[str, Mapping[str, object]] = {}
-
-    def changes_since(self, cursor: str, rows: Mapping[str, object]) -> Json | None:
-        """Return the changed rows, or None if there are none. If `whole` is true, they replace all of the page's."""
-        before = self._versions.pop(cursor, None)
-        if before == rows:
-            self._versions[cursor] = rows
-            return None
-        self._versions[cursor := secrets.token_hex(8)] = rows
-        if len(self._versions) > VERSIONS_KEPT:
-            del self._versions[next(iter(self._versions))]
-        if before is None or not before.keys() <= rows.keys():
-            before = {}
-        changed = [row for id, row in rows.items() if before.get(id) != row]
-        return {"cursor": cursor, "whole": not before, "fields": self._fields, "rows": changed}
-
-
 class Board:
     """All open pages share one, so more pages do not mean more work for the supervisor."""
 
@@ -110,6 +86,7 @@ class Board:
             return {
                 "now": trees.now(),
                 "older": trees.older,
+                "user": trees.user,
                 "swarms": self._swarms.changes_since(swarms_cursor, swarms),
                 "tree": self._trees.changes_since(tree_cursor, self._tree_rows(trees, swarm or "")),
             }

@@ -36,9 +36,9 @@ class PageCalls:
         self._board = Board(client)
         self._map_results = MapResults(client)
         reads = (self.board, self.timeline, self.transcript, self.map_results, self.nodes)
-        actions = (self.send, self.answer, self.pause, self.resume, self.stop, self.stop_map, self.start_daemon)
+        self._actions = (self.send, self.answer, self.pause, self.resume, self.stop, self.stop_map, self.start_daemon)
         self._calls: dict[str, tuple[Callable[..., object], type[BaseModel]]] = {
-            call.__name__: (call, _arguments_of(call)) for call in (*reads, *actions)
+            call.__name__: (call, _arguments_of(call)) for call in (*reads, *self._actions)
         }
 
     def connect(self, agent: str | None) -> str | None:
@@ -48,7 +48,7 @@ class PageCalls:
         return found
 
     def call(self, name: str, body: bytes) -> object:
-        """Make a call, whose arguments are the fields of a JSON object. An action returns None."""
+        """Make a call, whose arguments are the fields of a JSON object. An action may return a notice for the user."""
         if name not in self._calls:
             raise UsageError(f"there is no call {name[:200]!r}")
         function, model = self._calls[name]
@@ -56,7 +56,8 @@ class PageCalls:
             arguments = model.model_validate_json(body)
         except ValidationError as error:
             raise UsageError(describe_invalid(error)) from None
-        if (answer := function(**dict(arguments))) is None:
+        answer = function(**dict(arguments))
+        if function in self._actions:
             self._board.expire()
         return answer
 
@@ -80,8 +81,8 @@ class PageCalls:
     ) -> Generator[Json, None, None]:
         return transcript.follow(self._client, routes.Query(agent=agent, offset=offset, last=last))
 
-    def map_results(self, agent: str, map_id: str) -> Json:
-        return self._map_results.summary(agent, map_id)
+    def map_results(self, agent: str, map_id: str, started: int, total: int, cursor: str) -> Json:
+        return self._map_results.summary(agent, map_id, started, total, cursor)
 
     def nodes(self) -> Json:
         status = self._client.call(routes.STATUS)
@@ -101,8 +102,9 @@ class PageCalls:
     def pause(self, agent: str) -> None:
         self._client.call(routes.PAUSE, agent=agent)
 
-    def resume(self, agent: str, limits: dict[LimitName, int | float]) -> None:
-        self._client.call(routes.RESUME, requests.ResumeRequest(limits=limits, caller=self._client.caller), agent=agent)
+    def resume(self, agent: str, limits: dict[LimitName, int | float]) -> str | None:
+        body = requests.ResumeRequest(limits=limits, caller=self._client.caller)
+        return self._client.call(routes.RESUME, body, agent=agent).get("notice")
 
     def stop(self, agent: str) -> None:
         self._client.call(routes.STOP, agent=agent)

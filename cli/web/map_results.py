@@ -1,4 +1,4 @@
-"""Summarize the results of the map that the page shows, without downloading a finished row twice."""
+"""Summarize the results of the map that the page shows, and read and send again only the rows that may have changed."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal.cli.drawing.map_summary import map_summary
+from shoal.cli.web.row_history import RowHistory
 from shoal.client.map_results import SwarmMap, find_map, missing_rows_notice
 from shoal.client.saved_results import SavedRow
 from shoal.client.transport import GatewayClient
@@ -15,29 +16,38 @@ from shoal.runtime.protocol.responses import StoredItem
 
 
 class MapResults:
-    """Keeps the rows of the map that was asked for last."""
+    """Keeps the items of the map that was asked for last."""
 
     def __init__(self, client: GatewayClient) -> None:
         self._client = client
         self._lock = threading.Lock()
+        self._history = RowHistory(("id", "row"))
         self._map_id = ""
         self._items: dict[int, tuple[StoredItem, list[SavedRow]]] = {}
 
-    def summary(self, agent: str, map_id: str) -> dict[str, Any]:
+    def summary(self, agent: str, map_id: str, started: int, total: int, cursor: str) -> dict[str, Any]:
+        """Of the map's `total` items, those from index `started` on are queued. `rows` holds changes since `cursor`."""
         with self._lock:
             if map_id != self._map_id:
                 self._map_id, self._items = map_id, {}
             found = find_map(self._client, agent, map_id)
-            rows = self._rows(found) if isinstance(found, SwarmMap) else found.rows()
-            return map_summary(found.prompt, rows, missing_rows_notice(found))
+            if isinstance(found, SwarmMap):
+                self._read_items(found, started if len(self._items) == total else total)
+            rows = self._rows() if isinstance(found, SwarmMap) else found.rows()
+            summary = map_summary(found.prompt, rows, missing_rows_notice(found))
+            table = {str(row["index"]): (row["index"], row) for row in summary["rows"]}
+            return summary | {"rows": self._history.changes_since(cursor, table)}
 
-    def _rows(self, found: SwarmMap) -> Iterator[SavedRow]:
+    def _read_items(self, found: SwarmMap, started: int) -> None:
         """An item that failed or was stopped may be resumed, so only one that is done is certain not to change."""
-        done = itertools.takewhile(_is_done, (item for item, _ in self._items.values()))
-        for item in found.items(first=sum(1 for _ in done)):
-            known = self._items.get(item["index"])
-            if known is None or known[0] != item:
+        known = [item for item, _ in self._items.values()]
+        first = sum(1 for _ in itertools.takewhile(_is_done, known))
+        stop = max([started, *(item["index"] + 1 for item in known if item["result"])])
+        for item in itertools.islice(found.items(first), max(0, stop - first)):
+            if item["index"] >= len(known) or item != known[item["index"]]:
                 self._items[item["index"]] = (item, found.rows_of(item))
+
+    def _rows(self) -> Iterator[SavedRow]:
         rows = (row for _, rows in self._items.values() for row in rows)
         return (row._replace(position=position) for position, row in enumerate(rows))
 

@@ -15,6 +15,8 @@ from shoal.runtime.protocol.json_types import UsageJson
 from shoal.runtime.report.map_items import map_items
 from shoal.runtime.report.report_data import report_data
 from shoal.runtime.storage import layout
+from shoal.runtime.storage.log import fold
+from shoal.runtime.swarm.state import SWARM_LOG
 
 router = Router()
 
@@ -42,7 +44,8 @@ async def context(gateway: Gateway, _: None, query: QueryString) -> responses.Co
 
 @router.route(routes.BOARD)
 async def board(gateway: Gateway, body: requests.BoardRequest, query: QueryString) -> responses.BoardResponse:
-    return await gateway.supervisor.views.board(body.cursors, query.text("agent"), query.identity.only_owner)
+    found = await gateway.supervisor.views.board(body.cursors, query.text("agent"), query.identity.only_owner)
+    return {**found, "user": query.identity.name}
 
 
 @router.route(routes.USAGE)
@@ -81,4 +84,9 @@ async def timeline(gateway: Gateway, body: requests.TimelineRequest, query: Quer
 @router.stream(routes.MAP_ITEMS)
 async def stored_map(gateway: Gateway, query: QueryString) -> AsyncGenerator[responses.StoredMapItem, None]:
     agent = await gateway.find(query.agent)
-    return map_items(gateway.store, agent.id, query.number("cursor") or 0, query.text("map"))
+    swarm, map_id = layout.swarm_of(agent.id), query.text("map")
+    if map_id:  # `shoal web` asks again and again, so it uses the state that is kept up to date for its timeline
+        state = await gateway.timelines.of(swarm).state()
+    else:
+        state = (await fold(gateway.store, layout.swarm_log(swarm), SWARM_LOG)).state
+    return map_items(gateway.store, state, agent.id, query.number("cursor") or 0, map_id)

@@ -309,6 +309,8 @@ class BoardResponse(TypedDict):
     """The id and the name of each listed swarm."""
     older: int
     changes: dict[str, SwarmChanges]
+    user: NotRequired[str]
+    """The caller's name, to compare with the swarms' owners."""
 
 
 class TimelineResponse(TypedDict):

@@ -19,7 +19,7 @@ from shoal.runtime.report.spans import KINDS, Span, WorkingTime, milliseconds
 from shoal.runtime.report.work_intervals import WorkIntervals
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
-from shoal.runtime.swarm.state import SWARM_LOG
+from shoal.runtime.swarm.state import SWARM_LOG, SwarmState
 
 SPANS_PER_LANE = 1000
 MAX_TIMELINES = 8
@@ -47,15 +47,21 @@ class LiveTimeline:
         self._logs: dict[str, _AgentLog] = {}
         self._lock = asyncio.Lock()
 
-    async def lanes(self, agents: Sequence[str], loaded: Collection[str]) -> TimelineResponse:
-        """Return the lanes of those agents that the swarm's log has. `loaded` names the ones that are on a node."""
+    async def state(self) -> SwarmState:
+        """Read what the swarm's log has gained, and return the swarm's state. Later calls change that in place."""
         async with self._lock:
             async for _, event in self._reader.new_events():
                 self._intervals.apply(event)
-            known = [id for id in dict.fromkeys(agents) if id in self._intervals.state.members]
+        return self._intervals.state
+
+    async def lanes(self, agents: Sequence[str], loaded: Collection[str]) -> TimelineResponse:
+        """Return the lanes of those agents that the swarm's log has. `loaded` names the ones that are on a node."""
+        state = await self.state()
+        async with self._lock:
+            known = [id for id in dict.fromkeys(agents) if id in state.members]
             await map_concurrently(known, lambda id: self._read_log(id, id in loaded))
             now = max(milliseconds(self._clock()), self._intervals.latest)
-            clock = WorkingTime(self._intervals.of(self._swarm, now).unsettled if self._intervals.latest else [])
+            clock = WorkingTime(self._intervals.of(self._swarm, now).unsettled if state.members else [])
             nodes = list(dict.fromkeys(node for id in known for _, node in self._logs[id].activity.loads))
             lanes = {id: self._lane(id, id in loaded, now) for id in known}
             return TimelineResponse(

@@ -13,8 +13,7 @@ from shoal.runtime.report.log_reader import SwarmReader
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
-from shoal.runtime.storage.log import fold
-from shoal.runtime.swarm.state import SWARM_LOG, AgentRecord, Batch, SwarmState
+from shoal.runtime.swarm.state import AgentRecord, Batch, SwarmState
 
 
 def user_map(state: SwarmState, agent: str) -> Batch | None:
@@ -24,10 +23,12 @@ def user_map(state: SwarmState, agent: str) -> Batch | None:
     return next((batch for batch in state.batches.values() if batch.parent == agent and batch.items), None)
 
 
-async def map_items(store: Store, agent: str, cursor: int, map_id: str = "") -> AsyncGenerator[StoredMapItem, None]:
+async def map_items(
+    store: Store, state: SwarmState, agent: str, cursor: int, map_id: str
+) -> AsyncGenerator[StoredMapItem, None]:
     """Yield the user's map or the agent's map with this id, and then its items in order from number `cursor`."""
     swarm = layout.swarm_of(agent)
-    state, reader = (await fold(store, layout.swarm_log(swarm), SWARM_LOG)).state, SwarmReader(store, swarm)
+    reader = SwarmReader(store, swarm)
     batch = state.batches.get(map_id) if map_id else user_map(state, agent)
     if map_id and not (batch and batch.items and batch.parent == agent):
         raise UsageError(f"{state.members[agent].path} has no map {map_id[:200]!r}")

@@ -65,11 +65,13 @@ def test_a_reply_and_output_stream_as_text_and_the_user_sends_and_answers(shoal,
         shows(page, "#entries", "right because")
 
 
-def test_the_user_approves_rejects_and_raises_a_budget_in_a_narrow_window(shoal, model, browser):
+def test_the_user_approves_rejects_and_raises_anothers_budget_in_a_narrow_window(shoal, model, browser):
     shoal.env["SHOAL_PRICE"] = "3,15"
     steps = ("open('first', 'w')  # \u202e", "open('second', 'w')", Say("finished"))
     asking, prompt = shoal.detach(*steps, flags=["--permissions", "ask"])
+    shoal.env["SHOAL_USER"] = "bob"
     limited, _ = shoal.detach(Say("paid for"), flags=["--max-tokens", "100"])
+    del shoal.env["SHOAL_USER"]
     with served(shoal, asking) as web, live_page(browser, web.url, 380, 700, color_scheme="dark") as page:
         shows(page, ".question pre", "open('first', 'w')  # \\u202e")
         page.fill(".question input", "not that file")
@@ -88,8 +90,11 @@ def test_the_user_approves_rejects_and_raises_a_budget_in_a_narrow_window(shoal,
         shows(page, "#paused", "its limit of 100 tokens")
         assert page.evaluate("document.querySelector('main').scrollWidth") == 380
         page.click("#resume")
+        shows(page, "#confirm", "belongs to bob")
+        page.click("#confirm-button")
         page.fill("#confirm-number", "500000")
         page.keyboard.press("Enter")
+        shows(page, "#toast", "continues with that user's keys")
         shows(page, "#swarm-state", "done")
         assert "of 500K tokens" in page.inner_text("#figures")
 

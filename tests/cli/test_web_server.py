@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from shoal.cli.web.board import VERSIONS_KEPT, RowHistory
 from shoal.cli.web.calls import PageCalls
+from shoal.cli.web.row_history import VERSIONS_KEPT, RowHistory
 from shoal.cli.web.server import MAX_BODY_BYTES, PageServer
 from shoal.client.transport import GatewayClient
 from shoal.runtime.config.home import Home

@@ -1,7 +1,7 @@
 // Carry out what the user asks for, confirm it first where that matters, and say how it went.
 
 const TOAST_MILLISECONDS = 3000;
-const ERROR_TOAST_MILLISECONDS = 12_000;
+const LONG_TOAST_MILLISECONDS = 12_000;
 const LIMIT_NAMES = {
   max_cost: "cost, in dollars",
   max_tokens: "tokens",
@@ -14,11 +14,12 @@ const LIMIT_NAMES = {
 
 let toastTimer;
 
-function toast(text, isError) {
-  Object.assign(byId("toast"), { hidden: false, className: isError ? "failed" : "done" });
+// `state` gives the colour. Anything but plain success stays for longer.
+function toast(text, state) {
+  Object.assign(byId("toast"), { hidden: false, className: state });
   setText(byId("toast"), text);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (byId("toast").hidden = true), isError ? ERROR_TOAST_MILLISECONDS : TOAST_MILLISECONDS);
+  toastTimer = setTimeout(() => (byId("toast").hidden = true), state === "done" ? TOAST_MILLISECONDS : LONG_TOAST_MILLISECONDS);
 }
 
 // Make a call, and return whether it succeeded. `control` ignores the user until then, but keeps the focus.
@@ -26,11 +27,11 @@ async function act(control, name, body, doneText) {
   if (control.ariaBusy) return false;
   control.ariaBusy = true;
   try {
-    await call(name, body);
-    toast(doneText, false);
+    const notice = await call(name, body);
+    toast(notice ?? doneText, notice ? "paused" : "done");
     return true;
   } catch (error) {
-    toast(error.message, true);
+    toast(error.message, "failed");
     return false;
   } finally {
     control.ariaBusy = null;
@@ -64,7 +65,9 @@ async function stopMap(control, row) {
 
 // A swarm that has reached a limit would only pause again, so the user is asked for a new one.
 async function resumeAgent(control, row) {
-  const { limit_reached: name, limits } = board.swarms.get(board.swarm).summary ?? {};
+  const { limit_reached: name, limits, owner } = board.swarms.get(board.swarm).summary ?? {};
+  const warning = `This swarm belongs to ${owner}. If the daemon no longer has that user's keys, you take it over, and it runs with your keys and environment.`;
+  if (owner && owner !== board.user && !(await askToConfirm(warning, "Resume"))) return;
   const changed = {};
   if (limits?.[name]) {
     const text = `The swarm has reached its limit on ${LIMIT_NAMES[name]}, which is ${limits[name]}. Resume with this limit:`;

@@ -10,6 +10,7 @@ const board = {
   rows: new Map(),
   treeCursor: "",
   older: 0,
+  user: null,
   now: 0,
 };
 
@@ -44,7 +45,7 @@ function switchBoardTo(swarm) {
 async function refreshBoard(wanted) {
   const { swarm, rows } = board;
   const answer = await call("board", { swarm, wanted, swarms_cursor: board.swarmsCursor, tree_cursor: board.treeCursor });
-  Object.assign(board, { now: answer.now, older: answer.older });
+  Object.assign(board, { now: answer.now, older: answer.older, user: answer.user });
   if (answer.swarms) {
     board.swarmsCursor = answer.swarms.cursor;
     applyChanges(board.swarms, answer.swarms);

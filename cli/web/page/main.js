@@ -17,7 +17,7 @@ function openRow(row) {
 
 // The banner already reports a lost connection.
 function showViewError(error) {
-  if (connection.isLive && !["Unreachable", "NoServer"].includes(error.type)) toast(error.message, true);
+  if (connection.isLive && !["Unreachable", "NoServer"].includes(error.type)) toast(error.message, "failed");
 }
 
 function describeMissingSwarm() {

@@ -4,6 +4,7 @@ const RESULTS_MILLISECONDS = 2000;
 const MAX_MAPS_LISTED = 500;
 
 let shownResults = { map: null, state: null };
+const resultTable = { rows: new Map(), cursor: "" };
 
 function mapRows() {
   return [...board.rows.values()].filter((row) => row.items);
@@ -35,8 +36,15 @@ async function refreshResults() {
   const map = place.view === "results" && !document.hidden && connection.isLive && chosenMap();
   const state = map && JSON.stringify([map.items, map.tokens]);
   if (!map || (shownResults.map === map && shownResults.state === state && shownResults.isFinal)) return;
-  const summary = await call("map_results", { agent: map.above.id, map_id: map.id }).catch(showViewError);
+  const started = map.children.findLastIndex((item) => item.state !== "queued") + 1;
+  const request = { agent: map.above.id, map_id: map.id, started, total: map.children.length, cursor: resultTable.cursor };
+  const summary = await call("map_results", request).catch(showViewError);
   if (!summary || map !== chosenMap()) return;
+  if (summary.rows) {
+    resultTable.cursor = summary.rows.cursor;
+    applyChanges(resultTable.rows, summary.rows);
+  }
+  summary.rows = [...resultTable.rows.values()].map(({ row }) => row).sort((one, other) => one.index - other.index);
   // The swarm's log can be a moment behind its rows, so the results are fetched twice after their last change.
   shownResults = { map, state, isFinal: shownResults.map === map && shownResults.state === state };
   drawMap(summary, map.above.state === "idle" && map.above.path, openAgentAt);
