@@ -92,8 +92,9 @@ class Board:
             }
 
     def _fetch_if_due(self, wanted: list[str]) -> SwarmTrees:
-        began = time.monotonic()
-        if began >= self._next_fetch or set(wanted) & set(self._feed.trees.loading):
+        began, trees = time.monotonic(), self._feed.trees
+        fetched = {root.row.id for root in trees.roots}.difference(trees.loading)
+        if began >= self._next_fetch or not fetched.issuperset(wanted):
             self._next_fetch = 0.0  # if this fetch fails, the next request must not be given the old rows
             self._feed.refresh(wanted, start_daemon=False)
             pause = (time.monotonic() - began) / FETCHING_SHARE

@@ -10,7 +10,7 @@ from typing import Any
 from shoal.cli.drawing.map_summary import map_summary
 from shoal.cli.web.row_history import RowHistory
 from shoal.client.map_results import SwarmMap, find_map, missing_rows_notice
-from shoal.client.saved_results import SavedRow
+from shoal.client.saved_results import SavedMap, SavedRow
 from shoal.client.transport import GatewayClient
 from shoal.runtime.protocol.responses import StoredItem
 
@@ -34,7 +34,7 @@ class MapResults:
             if isinstance(found, SwarmMap):
                 self._read_items(found, started if len(self._items) == total else total)
             rows = self._rows() if isinstance(found, SwarmMap) else found.rows()
-            summary = map_summary(found.prompt, rows, missing_rows_notice(found))
+            summary = map_summary(found.prompt, rows, _notice(found))
             table = {str(row["index"]): (row["index"], row) for row in summary["rows"]}
             return summary | {"rows": self._history.changes_since(cursor, table)}
 
@@ -50,6 +50,12 @@ class MapResults:
     def _rows(self) -> Iterator[SavedRow]:
         rows = (row for _, rows in self._items.values() for row in rows)
         return (row._replace(position=position) for position, row in enumerate(rows))
+
+
+def _notice(found: SavedMap | SwarmMap) -> str | None:
+    if isinstance(found, SwarmMap) and found.stored["is_ask"] and found.stored["is_working"]:
+        return "While the map runs, only the rows and columns that have been sent to the daemon are shown"
+    return missing_rows_notice(found)
 
 
 def _is_done(item: StoredItem) -> bool:

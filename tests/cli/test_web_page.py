@@ -97,6 +97,8 @@ def test_the_user_approves_rejects_and_raises_anothers_budget_in_a_narrow_window
         shows(page, "#toast", "continues with that user's keys")
         shows(page, "#swarm-state", "done")
         assert "of 500K tokens" in page.inner_text("#figures")
+        shoal("rm", limited)
+        shows(page, "#toast", "may have been removed")
 
 
 def test_a_map_is_browsed_with_the_keyboard_paused_stopped_and_resumed(shoal, model, browser):

@@ -15,15 +15,9 @@ function openRow(row) {
   byId("transcript").focus();
 }
 
-// The banner already reports a lost connection.
+// The board's own request reports a lost connection or a removed swarm.
 function showViewError(error) {
-  if (connection.isLive && !["Unreachable", "NoServer"].includes(error.type)) toast(error.message, "failed");
-}
-
-function describeMissingSwarm() {
-  if (!connection.liveAt) return "";
-  if (place.swarm && board.swarms.size) return "There is no such swarm. It may have been removed.";
-  return "There are no swarms yet. Start one with shoal run, or try shoal demo.";
+  if (connection.isLive && !["Unreachable", "NoServer", "UnknownAgent"].includes(error.type)) toast(error.message, "failed");
 }
 
 function draw() {
@@ -37,9 +31,8 @@ function draw() {
   byId("show-nodes").ariaCurrent = isNodes;
   byId("nodes").hidden = !isNodes;
   byId("swarm").hidden = isNodes || !swarm;
-  byId("no-swarm").hidden = isNodes || Boolean(swarm);
+  byId("no-swarm").hidden = isNodes || !connection.liveAt || board.swarms.size > 0;
   byId("agent").hidden = !place.agent;
-  setText(byId("no-swarm"), describeMissingSwarm());
   drawSwarmList();
   drawAgentPanel();
   if (byId("swarm").hidden) return;
@@ -65,10 +58,12 @@ function showPlace() {
 }
 
 async function refreshPage() {
-  const hadTree = Boolean(rootRow());
+  const [hadTree, asked] = [Boolean(rootRow()), place.swarm];
   await watchConnection(refreshBoard(wantedSwarms()));
   const first = [...board.swarms.values()].find((swarm) => swarm.position === 0);
-  if (!place.swarm && first) goTo({ swarm: first.id }, { replaces: true });
+  const isGone = connection.isLive && asked && asked === place.swarm && !board.swarms.has(asked);
+  if (isGone) toast("That swarm is not here. It may have been removed.", "paused");
+  if (isGone || (!place.swarm && first)) goTo({ swarm: first?.id ?? null, agent: null, map: null }, { replaces: true });
   else if (!hadTree && rootRow()) showPlace();
   else draw();
 }
