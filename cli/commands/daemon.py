@@ -87,6 +87,8 @@ def status(check: bool, as_json: bool) -> None:
         say_json(found or {"pid": None, "supervisor_pid": None, "nodes": []})
     elif found:
         say(_describe(found))
+    elif client.settings.gateway:
+        say(f"the daemon at {client.settings.gateway} is not running, or cannot be reached")
     elif launch.running_daemon(client.home) and Role.load(client.home).kind != "member":
         say(f"the daemon is starting or stopping; see {client.home.log}")
     else:

@@ -139,6 +139,7 @@ class Gateway:
         for task, (name, transport) in self.connections.items():
             if name == user and task is not asyncio.current_task():
                 transport.abort()
+                task.cancel()
 
     async def take_over(self, agent: AgentDetails, identity: Identity) -> None:
         """Make the caller the owner of the agent's swarm, which loses the keys and environment that it had."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import json
 
 from shoal.cluster.gateway import instructions
@@ -70,22 +69,30 @@ async def pause(gateway: Gateway, _: None, query: QueryString) -> responses.Empt
 
 @router.route(routes.RESUME)
 async def resume(gateway: Gateway, body: requests.ResumeRequest, query: QueryString) -> responses.Resumed:
-    """Another user's swarm continues with its owner's keys if it can. Otherwise the caller takes it over."""
     agent = await gateway.find(query.agent)
     if "max_cost" in body.limits:
         swarm_config.check_priced(agent.config.model)
-    identity, name, notice = query.identity, agent.path.partition("/")[0], None
+    identity, notice = query.identity, None
     if not identity.owns(agent.owner):
-        if gateway.has_usable_credentials(agent):
-            notice = f"{name} belongs to {agent.owner}, and continues with that user's keys and environment, not yours"
-        else:
-            await gateway.take_over(agent, identity)
-            before = f"belonged to {agent.owner}" if agent.owner else "had no owner"
-            notice = f"{name} {before}; you ({identity.name}) now own it, and it runs with your keys and environment"
-            agent = dataclasses.replace(agent, owner=identity.name)
+        notice = await _take_over_if_needed(gateway, agent, identity, body.caller)
+        agent = await gateway.find(agent.id)
     position = await gateway.prepare_to_wake(agent, identity, body.caller)
     assignment = await gateway.with_timeout(gateway.supervisor.users.resume(agent.id, body.limits))
     return {**position, "assignment": assignment, "notice": notice}
+
+
+async def _take_over_if_needed(
+    gateway: Gateway, agent: AgentDetails, identity: Identity, caller: requests.Caller
+) -> str:
+    """Take over another user's swarm, unless it can continue with its owner's keys. Returns a sentence about that."""
+    name, model = agent.path.partition("/")[0], agent.config.model
+    if gateway.has_usable_credentials(agent):
+        return f"{name} belongs to {agent.owner}, and continues with that user's keys and environment, not yours"
+    if not gateway.credentials(identity, caller).has_key_for(model):
+        raise UsageError(f"{name} is not yours, and to take it over you need a key for {model.base_url}")
+    await gateway.take_over(agent, identity)
+    before = f"belonged to {agent.owner}" if agent.owner else "had no owner"
+    return f"{name} {before}; you ({identity.name}) now own it, and it runs with your keys and environment"
 
 
 @router.route(routes.REWIND)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from shoal.runtime.config.tokens import Login
+from shoal.runtime.models.types import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Credentials:
     """Whose they are. Only a swarm that this user owns accepts them."""
     may_use_node_logins: bool = True
     """Whether agents may use the MCP logins that are saved in a node's home folder."""
+
+    def has_key_for(self, model: ModelSpec) -> bool:
+        return model.key_source is None or model.base_url in self.keys
 
     def updated(self, newer: Credentials) -> Credentials:
         """Take newer keys and logins, which may replace wrong ones. Kernels keep their environment."""

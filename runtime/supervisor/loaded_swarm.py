@@ -69,7 +69,8 @@ class LoadedSwarm:
 
     @property
     def lacks_credentials(self) -> bool:
-        return self.credentials is None or self.is_losing_credentials or not has_model_key(self.state, self.credentials)
+        held = self.credentials
+        return held is None or self.is_losing_credentials or not held.has_key_for(self.state.settings.model)
 
     @property
     def pause(self) -> Pause | None:
@@ -225,9 +226,3 @@ def _missing_credentials(model: ModelSpec) -> str:
     elif builtin and (address_variable := BASE_URL_VARIABLES.get(model.key_source)):
         variables += f", and {address_variable} as it was when the swarm started"
     return f"it needs the key for {model.base_url} again; run any shoal command with {variables}"
-
-
-def has_model_key(state: SwarmState, credentials: Credentials) -> bool:
-    """Return whether the credentials have the key that the swarm's model needs."""
-    model = state.settings.model
-    return model.key_source is None or model.base_url in credentials.keys

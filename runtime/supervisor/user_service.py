@@ -20,7 +20,7 @@ from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.identity import Identity
 from shoal.runtime.protocol.messages import Branch, Command, Instruction, SwarmConfig, Task
 from shoal.runtime.supervisor.admission import Admission
-from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm, has_model_key
+from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
@@ -195,7 +195,7 @@ class UserService:
         taken: dict[str, str | None] = {}
         for swarm in self._waiting_for(identity):
             state = swarm.state
-            if has_model_key(state, credentials):
+            if credentials.has_key_for(state.settings.model):
                 if state.owner is None:
                     await self.change_owner(swarm.id, identity.name)
                 await self.grant_credentials(swarm.id, credentials)

@@ -69,7 +69,7 @@ def test_a_killed_client_leaves_the_swarm_running(shoal):
     (shoal.project / "go").touch()
     assert shoal("wait", name).stdout == "went on\n"
     row = shoal.agents()[name]
-    assert list(row) == ["id", "path", "parent", "state", "outcome", "reason", "node", "pid", "kernel_pid"]
+    assert list(row) == ["id", "path", "parent", "state", "outcome", "reason", "node", "pid", "kernel_pid", "owner"]
     assert "went on" in shoal("log", row["id"]).stdout and name in shoal("ls").stdout
 
 

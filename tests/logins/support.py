@@ -11,6 +11,7 @@ from shoal.cluster.gateway.gateway import Gateway
 from shoal.runtime.models.catalogue import ModelOverrides, model_spec
 from shoal.runtime.models.dialects import plain_request
 from shoal.runtime.models.http import HttpModel
+from shoal.runtime.protocol.identity import Identity
 from shoal.runtime.protocol.requests import Caller
 from shoal.runtime.supervisor.token_cache import TokenCache
 from tests.runtime.models.fake_provider import PRICE
@@ -18,7 +19,8 @@ from tests.runtime.models.fake_provider import PRICE
 
 def credentials_of(client):
     caller = TypeAdapter(Caller).validate_json(json.dumps(client.caller, default=vars))
-    return Gateway.credentials(SimpleNamespace(config=SimpleNamespace(store="file:///store")), caller)
+    gateway = SimpleNamespace(config=SimpleNamespace(store="file:///store"))
+    return Gateway.credentials(gateway, Identity("ann", is_local=True), caller)
 
 
 @contextlib.asynccontextmanager

@@ -1,7 +1,6 @@
 """Read the variables that the vendors' SDKs read, and send each key only to its own address."""
 
 import dataclasses
-from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +16,6 @@ from shoal.runtime.models.builtin_providers import BUILTIN_PROVIDERS
 from shoal.runtime.models.providers import available_providers, endpoint_for
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.messages import Lease, Profile
-from shoal.runtime.supervisor.loaded_swarm import has_model_key
 from tests.logins.support import credentials_of, swarm_of
 from tests.runtime.models.fake_provider import KEY, FakeProvider, Say
 
@@ -64,10 +62,9 @@ async def test_children_and_resumed_swarms_keep_the_gateways_address(gateway, mo
     lease = lease_of(open_client(model="openai/gpt-6.2-sol"))
     child = await Options(model="openai/gpt-6-luna").chosen_model(lease, lease.config.model)
     assert child.base_url == lease.config.model.base_url == gateway.url
-    state = SimpleNamespace(settings=lease.config)
-    assert has_model_key(state, credentials_of(open_client()))
+    assert credentials_of(open_client()).has_key_for(lease.config.model)
     monkeypatch.delenv("OPENAI_BASE_URL")  # the key is now one for the vendor
-    assert not has_model_key(state, credentials_of(open_client()))
+    assert not credentials_of(open_client()).has_key_for(lease.config.model)
 
 
 @pytest.mark.parametrize("table", [{"base_url": "http://lab/v1"}, {"key_variable": "WORK_KEY"}])
