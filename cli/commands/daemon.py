@@ -124,6 +124,7 @@ def _describe(found: StatusResponse) -> str:
     ]
     lines += [f"{pluralize(wait['agents'], 'agent'):<11} {wait['reason']}" for wait in found["waits"]]
     lines += [f"waiting     {wait['swarm']}: {wait['reason']}" for wait in found.get("key_waits", [])]
+    lines += [f"paused      {pause['swarm']}: {pause['reason']}" for pause in found.get("daily_pauses", [])]
     for node in found["nodes"]:
         load = f"{node['loaded']} loaded, {node['running']} of {node['max_running']} running"
         lines.append(f"node        {node['address']} {node['state']}: {node['reason'] or load}")

@@ -70,9 +70,10 @@ async def status(gateway: Gateway, _: None, query: QueryString) -> responses.Sta
     try:
         summaries = await gateway.unless_supervisor_is_silent(supervisor.node_registry.summaries())
         work, use = await gateway.unless_supervisor_is_silent(supervisor.view_service.status(query.identity.only_owner))
+        pauses = await gateway.unless_supervisor_is_silent(supervisor.spending.pauses(query.identity.only_owner))
         work["trouble"] = work["trouble"] or supervisor.own_store_trouble
     except Unreachable as error:
-        summaries, use = [], {}
+        summaries, use, pauses = [], {}, []
         work = responses.WorkStatus(working=None, timers=None, queued=None, trouble=str(error), waits=[])
     return {
         "pid": os.getpid(),
@@ -83,6 +84,7 @@ async def status(gateway: Gateway, _: None, query: QueryString) -> responses.Sta
         "protocol": PROTOCOL_VERSION,
         "store": gateway.config.store,
         "forked_workers": gateway.config.forks,
+        "daily_pauses": pauses,
         "traces": gateway.monitor.traces.description,
         "sandbox_problem": await asyncio.to_thread(sandbox.unavailable),
     }

@@ -19,6 +19,7 @@ from shoal.runtime.protocol.json_types import (
     UsageJson,
     ValueJson,
 )
+from shoal.runtime.protocol.spending import DailyPause
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -96,6 +97,8 @@ class StatusResponse(WorkStatus):
     """A daemon of version 0.1.0 does not send this."""
     store: str
     forked_workers: bool
+    daily_pauses: NotRequired[list[DailyPause]]
+    """The first few of the caller's swarms that a daily limit has paused. Earlier daemons do not send this."""
     traces: NotRequired[str | None]
     """Whether traces are exported, in words. It is None if nobody asked for them."""
     sandbox_problem: NotRequired[str | None]

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from shoal.cluster.gateway.gateway import Gateway
 from shoal.runtime.base.values import Value
 from shoal.runtime.errors import UsageError
 from shoal.runtime.models.prices import Price
@@ -32,6 +34,7 @@ class Team:
         self.spending = ServiceProxy(self.cluster, "spending")
         self.billed = Counter()  # dollars, by the day on which the call began
         self.calls, self.last_call, self.call_seconds = 0, None, 1
+        self.idle_unload = 1800
 
     async def _attempt(self, request, on_chunk):
         output = request.max_output or request.model.max_output
@@ -43,7 +46,7 @@ class Team:
         return Reply(message, Usage(calls=1, input_tokens=10, output_tokens=output, cost=output / 500))
 
     def config(self, price=PRICE):
-        config = swarm_config()
+        config = swarm_config(idle_unload=self.idle_unload)
         return config.model_copy(update={"model": config.model.model_copy(update={"price": price})})
 
     async def start(self, number, owner="ann", price=PRICE):
@@ -216,3 +219,17 @@ async def test_steps_under_an_ample_limit_seldom_write(team):
     team.cluster.store.on_write = lambda key, data: "/agents/" in key or writes.append(key)
     await asyncio.sleep(60)
     assert team.calls > 50 and len(writes) < team.calls / 4 and not any("registry" in key for key in writes)
+
+
+@with_team
+async def test_the_daemon_does_not_exit_while_a_swarm_waits_for_the_next_day(team):
+    supervisor = SimpleNamespace(view_service=ServiceProxy(team.cluster, "views"), spending=team.spending)
+    gateway = Gateway(None, None, supervisor)
+    team.idle_unload = 1
+    await team.spending.set_limit("daemon", "", 1)
+    await team.start(1)
+    idling = asyncio.ensure_future(gateway.close_when_idle(10))
+    await asyncio.sleep(60)
+    assert not idling.done() and (await team.swarms.rows())["s1"]["pid"] is None
+    await team.users.stop("s1")
+    await asyncio.wait_for(idling, 60)
