@@ -15,7 +15,7 @@ from shoal.cli.repl import slash
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MARKDOWN = MarkdownIt().enable("table")
-SYSTEM_FOLDERS = {"/etc", "/opt", "/proc", "/tmp", "/usr"}
+KNOWN_PATHS = {"/etc", "/opt", "/proc", "/tmp", "/usr", "/healthz", "/metrics"}
 SLASH_NAMES = {
     *slash.COMMANDS,
     *(name for names in slash.OTHER_NAMES.values() for name in names),
@@ -66,7 +66,7 @@ def command_faults(markdown):
     for code in code_samples(markdown):
         for arguments in SHOAL_COMMAND.findall(code):
             faults += unknown_words(cli, words_of(arguments))
-        if (found := SLASH_COMMAND.fullmatch(code)) and found[1] not in SYSTEM_FOLDERS:
+        if (found := SLASH_COMMAND.fullmatch(code)) and found[1] not in KNOWN_PATHS:
             name = found[1].removeprefix("/")
             if name not in SLASH_NAMES:
                 faults.append(found[1])
