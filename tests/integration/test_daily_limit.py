@@ -50,11 +50,13 @@ def test_a_person_sees_only_their_own_figures_and_cannot_raise_their_limit(own_s
     ann.env |= {"SHOAL_GATEWAY": f"localhost:{port}", "SHOAL_TOKEN": token, "SHOAL_PRICE": "2,10"}
     admin("daily-limit", "0.02", "--person", "ann")
     admin.run(Say("done"))
-    reason = ann.refusal("run", admin.model.script("1"), code=3)
+    reason = ann.refusal("run", admin.model.script("1"), "--name", "first", code=3)
     assert "ann's daily limit of $0.02" in reason and "`shoal daily-limit USD --person ann`" in reason
+    calls = len(admin.model.seen)
+    assert "ann's daily limit" in ann.refusal("fork", "first", "Go on.", code=3) and len(admin.model.seen) == calls
     assert "administrator" in ann.refusal("daily-limit", "100", "--person", "ann")
     for viewer, people in ((ann, {"ann"}), (admin, {"ann", "boss"})):
         usage = json.loads(viewer("usage", "--by-person", "--json").stdout)["usage"]
         limits = json.loads(viewer("daily-limit", "--json").stdout)["people"]
         assert {row["person"] for row in usage} == {row["person"] for row in limits} == people
-    assert limits[0]["limit"] == 0.02
+    assert limits[0]["limit"] == 0.02 and sum(row["calls"] for row in usage) == calls
