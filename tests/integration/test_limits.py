@@ -83,9 +83,9 @@ def test_spent_quota_pauses_the_swarm_and_fails_no_child(shoal):
     assert shoal("resume", name).stdout == "12\n"
 
 
-def test_a_key_that_is_revoked_pauses_the_swarm_until_it_is_resumed_with_a_good_one(shoal, monkeypatch):
+def test_a_key_that_is_revoked_pauses_the_swarm_until_it_is_resumed_with_a_good_one(shoal):
     def revoke(_):
-        monkeypatch.setattr("tests.support.model.KEY", "the-new-key")
+        shoal.model.keys = {"the-new-key"}
         return f"rlm.finish(sum(await rlm.map({child!r}, range(3))))"
 
     name, child = shoal.new_name(), shoal.model.script("rlm.finish(context)")
@@ -95,9 +95,9 @@ def test_a_key_that_is_revoked_pauses_the_swarm_until_it_is_resumed_with_a_good_
     assert shoal("resume", name).stdout == "3\n"
 
 
-def test_resuming_runs_a_stored_key_command_again_at_once(shoal, monkeypatch):
+def test_resuming_runs_a_stored_key_command_again_at_once(shoal):
     def revoke(_):
-        monkeypatch.setattr("tests.support.model.KEY", "the-new-key")
+        shoal.model.keys = {"the-new-key"}
         return "1"
 
     name, vault = shoal.new_name(), shoal.project / "vault"
