@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 
+from shoal.actors.calls import NotStarted
 from shoal.actors.supervisor import SupervisorActor
 from shoal.runtime.errors import Unreachable, UsageError
 from shoal.runtime.storage import layout
@@ -22,11 +23,14 @@ async def check_attached_node(supervisor: SupervisorActor, store: Store, url: st
     """Return the path of the supervisor's log file. Raises UsageError if it cannot start, or cannot use the store."""
     try:
         log_file = await asyncio.wait_for(supervisor.log_file(), WORKER_SECONDS)
-    except (Unreachable, TimeoutError) as error:
-        why = str(error) or f"no worker started within {WORKER_SECONDS:.0f} s"
+    except NotStarted:
         raise UsageError(
-            f"Ray's workers on this machine cannot run Shoal ({why}); install it in the Python that runs `ray start`"
+            "Ray's workers on this machine cannot load Shoal; install this version in the Python that runs "
+            "`ray start`, and check that its account can write to its home folder"
         ) from None
+    except (Unreachable, TimeoutError) as error:
+        why = str(error) or f"none started within {WORKER_SECONDS:.0f} s"
+        raise UsageError(f"Ray has no worker for the supervisor on this machine ({why}); see Ray's logs") from None
     key, data = layout.temporary(secrets.token_hex(8)), secrets.token_bytes(16)
     await store.put(key, data)
     try:

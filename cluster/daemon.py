@@ -158,6 +158,7 @@ class Daemon(Service):
         monitoring.cancel()
         await gateway.monitor.close()
         if config.role.kind == "guest":
+            supervising.cancel()  # or it would report the supervisor as lost
             supervisor.kill_actors()
         return failure
 

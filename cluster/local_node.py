@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import fcntl
 import logging
 import os
 import secrets
@@ -53,6 +54,8 @@ class LocalNode:
         """Start the fork servers first, so that they do their imports while Ray starts."""
         open_files.raise_limit()
         home.sockets().mkdir(mode=0o700, exist_ok=True)
+        # systemd deletes old files in /tmp, except in a folder that is locked. The lock lasts as long as this process.
+        fcntl.flock(os.open(home.sockets(), os.O_RDONLY), fcntl.LOCK_SH)
         self._folder = home.sockets() / "node"
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()

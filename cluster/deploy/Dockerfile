@@ -1,17 +1,19 @@
 # Build from the repository's root: docker build -f cluster/deploy/Dockerfile -t shoal .
-FROM python:3.12-slim
+# Ray refuses a node whose Python differs from the head's, even in the patch version.
+FROM python:3.12.13-slim-bookworm
 
-# The sandbox needs bubblewrap, worktrees need git, and KubeRay's probes need wget. tini forwards signals.
+# The sandbox needs bubblewrap, worktrees need git, and the probes of KubeRay 1.5 need wget.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap git tini wget \
+    && apt-get install --yes --no-install-recommends bubblewrap git wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/shoal
-# KubeRay runs `ray start`, which needs the dashboard agent and the autoscaler from ray[default].
-RUN pip install --no-cache-dir /tmp/shoal "ray[default]" && rm -rf /tmp/shoal
+# KubeRay runs `ray start`, which needs ray[default]. Keep this version equal to rayVersion in kuberay.yaml.
+RUN pip install --no-cache-dir "/tmp/shoal[s3,gcs,azure,otel]" "ray[default]==2.61.0" && rm -rf /tmp/shoal
 
-RUN useradd --create-home shoal
-USER shoal
+RUN useradd --create-home --uid 1000 shoal
+USER 1000
 WORKDIR /home/shoal
-ENTRYPOINT ["tini", "--"]
+# There is no init process. The daemon handles signals and reaps orphans, and an init would keep the keys in its
+# environment, where agents could read them.
 CMD ["shoal", "--help"]
