@@ -80,12 +80,16 @@ def grow_and_shrink(cluster):
     request_resources(bundles=[{"theirs": 1}])
     child, go = cluster.held_script("rlm.finish(int(context) ** 2)")
     (shoal.project / "items.txt").write_text("".join(f"{item}\n" for item in items))
+
+    def nodes_of_items():
+        return [row["node"] for path, row in shoal.agents().items() if "/" in path and row["node"]]
+
     with shoal.start("map", child, "--items", "items.txt", "-o", "squares.jsonl") as mapping:
         cluster.until(lambda: len(cluster.nodes("shoal_agents")) == MAX_AGENT_NODES, "the pool is at its maximum")
-        cluster.until(lambda: len(cluster.model.requests(child)) > MAX_AGENT_NODES, "each node runs an agent")
         (theirs,) = cluster.until(lambda: cluster.nodes("theirs"), "the other job has its node")
-        running = [row["node"] for path, row in shoal.agents().items() if "/" in path and row["node"]]
-        assert len(running) == len(set(running)) == MAX_AGENT_NODES + 1 and theirs not in running, running
+        cluster.until(lambda: len(set(nodes_of_items())) > MAX_AGENT_NODES, "each node runs an agent")
+        used = nodes_of_items()
+        assert len(used) == len(set(used)) and theirs not in used, f"shoal_agents was not obeyed: {used}"
         go.set()
         errors = mapping.communicate(timeout=WAIT_SECONDS)[1]
     assert mapping.returncode == 0, errors
