@@ -1,12 +1,13 @@
 """Every store that a release has written must open with nothing lost. tests/released checks pickles in more detail."""
 
+import json
 import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from tests.fixtures.make_store import PORT, PROJECT
+from tests.fixtures.make_store import OWNER, PORT, PROJECT
 from tests.support.model import Say, ScriptedModel
 from tests.support.shoal import Shoal
 
@@ -46,12 +47,21 @@ def check_coding(shoal):
     assert shoal("py", "coder", "approved").stdout == "True\n"
 
 
+def check_team(shoal):
+    """Check the token, the daily limit and the change of owner that stores have held since format 3."""
+    assert [token["name"] for token in json.loads(shoal("token", "list", "--json").stdout)] == ["analyst"]
+    people = json.loads(shoal("daily-limit", "--json").stdout)["people"]
+    assert {person["person"]: person["limit"] for person in people}["analyst"] == 5
+    assert shoal.agents()["inherited"]["owner"] == OWNER
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_an_old_store_opens(archive, tmp_path):
     PROJECT.mkdir(exist_ok=True)
     with tarfile.open(archive) as packed:
         packed.extractall(tmp_path / "home", filter="data")
     with ContinuingModel() as model, Shoal(tmp_path / "home", tmp_path / "project", model) as shoal:
+        shoal.env["SHOAL_USER"] = OWNER
         assert shoal("wait", "crashed").stdout == "went on\n"
         outcomes = {path: row["outcome"] for path, row in shoal.agents().items()}
         is_format_1 = archive.name == "format-1.tar.gz"
@@ -61,6 +71,8 @@ def test_an_old_store_opens(archive, tmp_path):
         if archive.name >= "format-3":
             assert outcomes.pop("coder") is None
             check_coding(shoal)
+            assert outcomes.pop("inherited") == "done"
+            check_team(shoal)
             assert (outcomes.pop("asked"), outcomes.pop("asked/chunk-0")) == (None, "done")
             assert shoal("results", "asked").stdout.count('"an answer"') == 2
         assert outcomes == {
