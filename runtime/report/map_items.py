@@ -13,7 +13,8 @@ from shoal.runtime.report.log_reader import SwarmReader
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
-from shoal.runtime.swarm.state import AgentRecord, Batch, SwarmState
+from shoal.runtime.swarm.records import AgentRecord, Batch
+from shoal.runtime.swarm.state import SwarmState
 
 
 def user_map(state: SwarmState, agent: str) -> Batch | None:

@@ -36,8 +36,8 @@ from shoal.runtime.supervisor.daily_budgets import DailyBudgets
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.swarm import budget, events, family, goals, provider_batches, questions, timers
+from shoal.runtime.swarm.records import AgentRecord
 from shoal.runtime.swarm.rules import SwarmRules
-from shoal.runtime.swarm.state import AgentRecord
 
 POLL_SECONDS = 20.0
 WAIT_SECONDS = 5.0  # short, because a wait that its caller has cancelled still counts until it ends

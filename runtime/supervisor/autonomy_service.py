@@ -12,7 +12,8 @@ from shoal.runtime.protocol.constants import GoalAction, Verdict
 from shoal.runtime.supervisor import views
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.swarm import questions, steering, timers
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 
 @dataclass

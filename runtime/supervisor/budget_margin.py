@@ -16,7 +16,7 @@ from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.swarm import budget
-from shoal.runtime.swarm.state import NO_SPEND
+from shoal.runtime.swarm.records import NO_SPEND
 
 MAX_UNSTORED_CALLS = 32
 

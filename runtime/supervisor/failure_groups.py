@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from shoal.runtime.protocol.harness_entries import FailureGroup
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 MAX_GROUPS = 8
 

@@ -36,7 +36,7 @@ from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.scope_cache import ScopeCache
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 logger = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.swarm import events
-from shoal.runtime.swarm.state import Alert
+from shoal.runtime.swarm.records import Alert
 
 logger = logging.getLogger(__name__)
 

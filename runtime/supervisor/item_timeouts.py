@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from shoal.runtime.base.text import format_duration
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.placement import Placement
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 TICK_SECONDS = 0.5
 

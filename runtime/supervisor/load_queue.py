@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from shoal.runtime.protocol.messages import Profile
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 MAX_GROUP_SIZE = 10_000
 """Counting all the items of a larger map would delay the supervisor, and this many already call for dozens of nodes."""

@@ -14,8 +14,9 @@ from shoal.runtime.protocol.messages import MapRequest, Result
 from shoal.runtime.storage import layout
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.views import SwarmView, tally
+from shoal.runtime.swarm.records import AgentRecord, Batch
 from shoal.runtime.swarm.rules import SwarmRules
-from shoal.runtime.swarm.state import AgentRecord, Batch, SwarmState
+from shoal.runtime.swarm.state import SwarmState
 from shoal.runtime.swarm.steps import Steps
 
 RESULTS_PER_CALL = 1000

@@ -12,7 +12,7 @@ from shoal.runtime.protocol.messages import AgentEpoch, AgentStatus
 from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.supervisor.fleet import Node, Worker
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 MIN_IDLE_KEPT = 16
 MAX_CHUNKS_PER_NODE = 4

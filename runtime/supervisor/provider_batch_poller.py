@@ -23,7 +23,7 @@ from shoal.runtime.protocol.provider_batches import ProviderBatch, pause_for
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.swarm import events, provider_batches
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 logger = logging.getLogger(__name__)
 

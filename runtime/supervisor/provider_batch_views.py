@@ -6,7 +6,8 @@ import time
 
 from shoal.runtime.base.text import pluralize
 from shoal.runtime.protocol.permits import provider_of
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 
 def chunk_wait(chunk: AgentRecord) -> str:

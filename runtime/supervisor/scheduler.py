@@ -30,7 +30,7 @@ from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.node_selection import NodeSelector
 from shoal.runtime.supervisor.placement import NodeLoad, Placement
 from shoal.runtime.supervisor.worker_pool import WorkerPool
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 if TYPE_CHECKING:
     from shoal.runtime.supervisor.harness_service import HarnessService

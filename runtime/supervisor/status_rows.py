@@ -13,7 +13,8 @@ from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.registry import SwarmEntry
 from shoal.runtime.supervisor.views import SwarmView
 from shoal.runtime.swarm.agent_tree import AgentRow, MapRow, SwarmSnapshot
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 NODE_CHARACTERS = 8
 

@@ -39,7 +39,7 @@ from shoal.runtime.supervisor.telemetry_service import TelemetryService
 from shoal.runtime.supervisor.user_service import UserService
 from shoal.runtime.supervisor.view_service import ViewService
 from shoal.runtime.swarm import timers
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 logger = logging.getLogger(__name__)
 

@@ -27,8 +27,9 @@ from shoal.runtime.supervisor import registry, views
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.registry import Registry, RegistryEvent, SwarmEntry
 from shoal.runtime.swarm import events, family
+from shoal.runtime.swarm.records import AgentRecord
 from shoal.runtime.swarm.rules import SwarmRules
-from shoal.runtime.swarm.state import SWARM_LOG, AgentRecord, SwarmState
+from shoal.runtime.swarm.state import SWARM_LOG, SwarmState
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

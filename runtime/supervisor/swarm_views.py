@@ -27,7 +27,8 @@ from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.view_service import UNLOADED, AgentUpdate, ViewService
 from shoal.runtime.supervisor.views import AgentDetails, SwarmView
 from shoal.runtime.swarm.agent_tree import SwarmSnapshot
-from shoal.runtime.swarm.state import SWARM_LOG, AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SWARM_LOG
 
 T = TypeVar("T")
 

@@ -12,7 +12,8 @@ import secrets
 from shoal.runtime.agent.genai_spans import content_text
 from shoal.runtime.protocol.messages import Result
 from shoal.runtime.protocol.telemetry import Attributes, Span, SpanBuffer
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 
 class Tracer:

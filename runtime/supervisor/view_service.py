@@ -32,7 +32,8 @@ from shoal.runtime.supervisor.registry import SwarmEntry
 from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.views import SwarmView
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 T = TypeVar("T")
 

@@ -19,7 +19,8 @@ from shoal.runtime.protocol.responses import AgentListing
 from shoal.runtime.supervisor import provider_batch_views
 from shoal.runtime.supervisor.node_selection import NodeSelector
 from shoal.runtime.supervisor.placement import Placement
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 STATUSES = ("queued", "running", "waiting", "done", "failed", "stopped")
 

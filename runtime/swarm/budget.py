@@ -16,7 +16,8 @@ from shoal.runtime.protocol.causes import Pause, StopCause
 from shoal.runtime.protocol.constants import LimitName
 from shoal.runtime.protocol.messages import SwarmConfig
 from shoal.runtime.protocol.permits import BlockRequest, PermitRequest, Spend
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 SHARES = 8
 """A call's output may take one part in this many of what is left of a budget that other calls need too."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from shoal.runtime.base.values import Value
 from shoal.runtime.protocol.messages import IdleReport, Message
 from shoal.runtime.swarm import events
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 if TYPE_CHECKING:
     from shoal.runtime.swarm.rules import SwarmRules

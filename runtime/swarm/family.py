@@ -7,7 +7,8 @@ import re
 
 from shoal.runtime.errors import NotFamily, UsageError
 from shoal.runtime.protocol.messages import Relation
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.records import AgentRecord
+from shoal.runtime.swarm.state import SwarmState
 
 _NAME = re.compile(r"\w[\w .@+-]{0,79}(?<! )")
 _NAMES_SHOWN = 12

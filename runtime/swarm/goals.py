@@ -9,7 +9,7 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol.autonomy import GoalRecord, GoalStatus
 from shoal.runtime.protocol.messages import Message
 from shoal.runtime.swarm import completion, events
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 if TYPE_CHECKING:
     from shoal.runtime.swarm.rules import SwarmRules

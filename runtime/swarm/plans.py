@@ -9,7 +9,7 @@ from shoal.runtime.protocol.autonomy import AutonomySettings, Question
 from shoal.runtime.protocol.constants import Verdict
 from shoal.runtime.protocol.messages import Message, Profile, Result, Task
 from shoal.runtime.swarm import events, family
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 if TYPE_CHECKING:
     from shoal.runtime.swarm.rules import SwarmRules

@@ -17,8 +17,9 @@ from shoal.runtime.protocol.permits import MIN_OUTPUT_TOKENS, Spend
 from shoal.runtime.protocol.provider_batches import ProviderBatch, ProviderBatchRequest, Rejection
 from shoal.runtime.swarm import budget, events
 from shoal.runtime.swarm.budget import DailyBudget
+from shoal.runtime.swarm.records import AgentRecord
 from shoal.runtime.swarm.rules import SwarmRules
-from shoal.runtime.swarm.state import AgentRecord, SwarmState
+from shoal.runtime.swarm.state import SwarmState
 
 LABEL_LENGTH = 24
 

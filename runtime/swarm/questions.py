@@ -11,7 +11,7 @@ from shoal.runtime.protocol.autonomy import Question
 from shoal.runtime.protocol.constants import APPROVAL_KINDS, Verdict
 from shoal.runtime.protocol.messages import Message
 from shoal.runtime.swarm import events, goals, plans
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 if TYPE_CHECKING:
     from shoal.runtime.swarm.rules import SwarmRules

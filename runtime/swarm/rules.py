@@ -36,7 +36,8 @@ from shoal.runtime.protocol.messages import (
 from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.swarm import chunks, completion, events, family, goals, plans, questions
 from shoal.runtime.swarm.events import SwarmEvent
-from shoal.runtime.swarm.state import AgentRecord, Batch, SwarmState
+from shoal.runtime.swarm.records import AgentRecord, Batch
+from shoal.runtime.swarm.state import SwarmState
 from shoal.runtime.swarm.steps import Steps, run_to_end
 
 MAX_REMINDERS = 2

@@ -9,7 +9,7 @@ from shoal.runtime.errors import LimitReached, UsageError
 from shoal.runtime.models.types import ModelSpec
 from shoal.runtime.protocol.messages import USER, Command, Instruction, Message
 from shoal.runtime.swarm import events, family, goals, plans, questions
-from shoal.runtime.swarm.state import AgentRecord
+from shoal.runtime.swarm.records import AgentRecord
 
 if TYPE_CHECKING:
     from shoal.runtime.swarm.rules import SwarmRules

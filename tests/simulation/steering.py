@@ -18,7 +18,7 @@ from shoal.runtime.models.types import AssistantText, Reply, ToolCall, Usage
 from shoal.runtime.protocol.autonomy import Timer
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.messages import Instruction, Task
-from shoal.runtime.swarm import state
+from shoal.runtime.swarm import records
 from tests.simulation.cluster import SimulatedCluster
 from tests.simulation.kernel import SimulatedKernel
 from tests.simulation.scenario import SWARM, random_faults, run_scenario
@@ -94,7 +94,7 @@ class SteeringScenario:
         self.is_flooded = True
 
     async def run(self):
-        with mock.patch.object(state, "MAX_UNREAD", MAILBOX_SIZE):
+        with mock.patch.object(records, "MAX_UNREAD", MAILBOX_SIZE):
             await self.act_as_user()
         await self.check()
 

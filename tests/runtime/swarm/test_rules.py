@@ -188,7 +188,7 @@ def test_a_stop_holds_back_the_schedule_of_an_agent_that_had_failed(stopped):
 
 
 def test_a_schedule_waits_for_room_in_the_mailbox(monkeypatch):
-    monkeypatch.setattr("shoal.runtime.swarm.state.MAX_UNREAD", 2)
+    monkeypatch.setattr("shoal.runtime.swarm.records.MAX_UNREAD", 2)
     swarm = Swarm()
     sink, sender = swarm.spawn(swarm.root, "sink"), swarm.spawn(swarm.root)
     swarm.report_idle(sink)
@@ -272,7 +272,7 @@ def act_at_random(swarm, rng):
 @pytest.mark.parametrize("seed", range(100))
 def test_any_history_keeps_the_invariants(seed, monkeypatch):
     if seed % 2:  # so that every kind of refusal is met
-        monkeypatch.setattr("shoal.runtime.swarm.state.MAX_UNREAD", 2)
+        monkeypatch.setattr("shoal.runtime.swarm.records.MAX_UNREAD", 2)
         monkeypatch.setattr(steering, "MAX_FOLLOW_UPS", 1)
         monkeypatch.setattr(questions, "MAX_OPEN", 1)
     rng, swarm, results = random.Random(seed), Swarm(max_agents=25), {}
