@@ -17,7 +17,7 @@ from shoal.client.output import note
 from shoal.client.starting import current_directory
 from shoal.client.transport import GatewayClient, NoAnswer
 from shoal.runtime.base.text import pluralize
-from shoal.runtime.config import settings
+from shoal.runtime.config import settings, settings_loader
 from shoal.runtime.config.daemon_config import Role
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import ShoalError, Unreachable, UsageError
@@ -139,8 +139,8 @@ def _describe(found: StatusResponse) -> str:
 def trust() -> None:
     """Let this project's .shoal/config.toml set endpoints, the store and commands to run."""
     home = Home.find()
-    project = settings.find_project(home, current_directory())
+    project = settings_loader.find_project(home, current_directory())
     if project is None:
-        raise UsageError(f"there is no {settings.PROJECT_FILE} here or above, so there is nothing to trust")
-    settings.trust(home, project)
+        raise UsageError(f"there is no {settings_loader.PROJECT_FILE} here or above, so there is nothing to trust")
+    settings_loader.trust(home, project)
     say(f"trusted {project}")

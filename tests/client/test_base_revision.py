@@ -10,7 +10,7 @@ from shoal.client.calls import open_gateway
 from shoal.client.instructions import MAX_CHARACTERS, MAX_NESTED_CHARACTERS, load_instructions
 from shoal.runtime.analysis.report_building import build_report
 from shoal.runtime.analysis.tree import Tree
-from shoal.runtime.config import settings
+from shoal.runtime.config import settings_loader
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import UsageError
 from tests.runtime.analysis.reports import APP, study_of
@@ -79,7 +79,7 @@ def test_settings_come_from_the_base_and_still_need_trust(project):
     commit(project, {".shoal/config.toml": 'model = "a/new"\nhook = "steal"\nworkspace_setup = "steal"'})
     with pytest.raises(UsageError, match=f"{project}/.shoal/config.toml sets hook, which needs your trust"):
         review(project)
-    settings.trust(Home.find(), project)
+    settings_loader.trust(Home.find(), project)
     loaded = review(project).client.settings
     assert (loaded.model, loaded.hook, loaded.workspace_setup) == ("a/old", "notify", None)
 

@@ -19,7 +19,7 @@ from shoal.client.transport import Cancellation, Cancelled, GatewayClient
 from shoal.client.types import Setting
 from shoal.runtime.base import parsers
 from shoal.runtime.base.text import one_line
-from shoal.runtime.config import settings
+from shoal.runtime.config import settings, settings_loader
 from shoal.runtime.config.home import Home
 from shoal.runtime.config.project_files import WORKING_TREE, ProjectFiles
 from shoal.runtime.errors import AgentFailed, LimitReached, ShoalError, UsageError
@@ -50,7 +50,7 @@ def open_gateway(
         raise UsageError(f"{name} is not an argument or a setting; {fix}")
     home = Home.find()
     values = {name: _plain(value) for name, value in given.items()}
-    loaded = settings.load(home, directory, os.environ, values, name_in_errors=str, files=files)
+    loaded = settings_loader.load(home, directory, os.environ, values, name_in_errors=str, files=files)
     gateway = GatewayClient(home, loaded, directory, note)
     gateway.cancellation = CANCELLATION.get(gateway.cancellation)
     return gateway

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from shoal.runtime.config.home import Home
-from shoal.runtime.config.settings import find_project
+from shoal.runtime.config.settings_loader import find_project
 from shoal.runtime.errors import WorkspaceError
 from shoal.runtime.protocol.json_types import ProjectJson
 

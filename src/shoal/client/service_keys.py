@@ -14,7 +14,7 @@ import shoal
 from shoal.client.output import note
 from shoal.client.starting import current_directory
 from shoal.client.transport import GatewayClient
-from shoal.runtime.config import settings
+from shoal.runtime.config import settings_loader
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import ShoalError
 from shoal.runtime.kernel import processes
@@ -33,7 +33,7 @@ def offer_keys(daemon: int) -> None:
     A login that fails is tried again, because the network or a secret manager may be down just after a boot.
     """
     home, directory = Home.find(), current_directory()
-    local_settings = dataclasses.replace(settings.load(home, directory, os.environ, {}), gateway=None)
+    local_settings = dataclasses.replace(settings_loader.load(home, directory, os.environ, {}), gateway=None)
     for _ in range(LOGIN_ATTEMPTS):
         while os.getppid() == daemon and not home.is_listening():
             time.sleep(POLL_SECONDS)

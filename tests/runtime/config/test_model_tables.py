@@ -8,7 +8,7 @@ from shoal.cluster.gateway.instructions import choose_model
 from shoal.runtime.agent.options import Options
 from shoal.runtime.agent.swarm_config import swarm_config
 from shoal.runtime.base.values import Value
-from shoal.runtime.config import settings
+from shoal.runtime.config import settings_loader
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import UsageError
 from shoal.runtime.models.prices import Price
@@ -51,7 +51,7 @@ def load(tmp_path):
 
     def load(text, **flags):
         home.config.write_text(text)
-        return settings.load(home, tmp_path, {}, flags)
+        return settings_loader.load(home, tmp_path, {}, flags)
 
     return load
 
@@ -91,7 +91,7 @@ async def test_an_effort_from_a_flag_a_cell_or_a_command_wins_and_is_one_that_th
 
 def test_a_projects_tables_need_trust(load, tmp_path):
     (tmp_path / ".shoal").mkdir()
-    (tmp_path / settings.PROJECT_FILE).write_text('[models."openai/*"]\nwindow = 9000')
+    (tmp_path / settings_loader.PROJECT_FILE).write_text('[models."openai/*"]\nwindow = 9000')
     with pytest.raises(UsageError, match="shoal trust"):
         load("")
 

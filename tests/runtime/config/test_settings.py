@@ -9,7 +9,7 @@ import click
 import pytest
 
 from shoal.cli import options
-from shoal.runtime.config import settings
+from shoal.runtime.config import settings, settings_loader
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol.autonomy import AutonomySettings
@@ -26,10 +26,10 @@ def load(tmp_path):
 
     def load(user="", project_file="", variables=None, **flags):
         home.config.write_text(user)
-        (project / settings.PROJECT_FILE).write_bytes(project_file.encode("utf-16"))
-        return settings.load(home, project / "deep" / "inside", variables or {}, flags)
+        (project / settings_loader.PROJECT_FILE).write_bytes(project_file.encode("utf-16"))
+        return settings_loader.load(home, project / "deep" / "inside", variables or {}, flags)
 
-    load.trust = lambda: settings.trust(home, project)
+    load.trust = lambda: settings_loader.trust(home, project)
     return load
 
 
@@ -128,8 +128,8 @@ def test_flags_reach_the_settings_and_absent_flags_override_nothing(load):
 def test_reading_settings_does_not_import_pydantic(tmp_path):
     (tmp_path / "config.toml").write_text("[mcp.files]\ncommand = 'serve .'\ntimeout = '5s'")
     code = (
-        "import pathlib, sys, shoal.cli.options; from shoal.runtime.config import home, settings;"
-        "folder = pathlib.Path(sys.argv[1]); settings.load(home.Home(folder), folder, {}, {});"
+        "import pathlib, sys, shoal.cli.options; from shoal.runtime.config import home, settings_loader;"
+        "folder = pathlib.Path(sys.argv[1]); settings_loader.load(home.Home(folder), folder, {}, {});"
         "print({'pydantic', 'httpx'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True).stdout == "set()\n"
