@@ -21,8 +21,8 @@ from shoal.runtime.agent.worker import AgentWorker
 from shoal.runtime.errors import Unreachable
 from shoal.runtime.kernel.ipython import IPythonKernel
 from shoal.runtime.models.http import HttpModel
-from shoal.runtime.protocol.messages import AgentEpoch, AgentStatus, Lease
 from shoal.runtime.protocol.supervisor_api import HarnessApi, SupervisorApi
+from shoal.runtime.protocol.supervisor_types import AgentEpoch, AgentStatus, Lease
 
 SUPERVISOR_RETRY_SECONDS = 300.0
 CHECK_IN_SECONDS = 60.0

@@ -18,7 +18,8 @@ from shoal.actors.autoscaler import RayAutoscaler
 from shoal.actors.node_registry import NodeRecord, NodeRegistry
 from shoal.runtime.base.tasks import map_concurrently, wait_for_first
 from shoal.runtime.errors import Fenced, Unreachable
-from shoal.runtime.protocol.messages import AgentEpoch, AgentStatus, Lease, SupervisorConfig
+from shoal.runtime.protocol.supervisor_types import AgentEpoch, AgentStatus, Lease
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.fleet import Node, Worker
 
 T = TypeVar("T")

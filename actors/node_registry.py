@@ -25,9 +25,9 @@ from shoal.actors.node_monitor import VERSION, NodeMonitor, NodeStats
 from shoal.actors.store_access import open_store_in_actor
 from shoal.runtime.base.tasks import Signal, Tasks, map_concurrently
 from shoal.runtime.errors import ShoalError, Unreachable, UsageError
-from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.protocol.responses import NodeSummary
 from shoal.runtime.storage import layout
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.fleet import Node, Worker
 
 logger = logging.getLogger(__name__)

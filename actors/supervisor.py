@@ -18,8 +18,8 @@ from shoal.runtime.base import forkserver
 from shoal.runtime.base.tasks import Signal
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Unreachable
-from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.protocol.supervisor_api import HarnessApi, SupervisorApi
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,9 @@ from shoal.runtime.base import forkserver
 from shoal.runtime.base.values import Value
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import AgentStatus, IdleReport, Profile, SupervisorConfig, Task, Workspace
+from shoal.runtime.protocol.messages import Profile, Task, Workspace
+from shoal.runtime.protocol.supervisor_types import AgentStatus, IdleReport
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.fleet import Node
 from shoal.runtime.supervisor.supervisor import Supervisor
 from shoal.runtime.supervisor.swarm_views import SwarmViews

@@ -13,7 +13,9 @@ from shoal.runtime.base.metrics import Counts
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.protocol.constants import MAX_MAP_ITEMS
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import MapRequest, SupervisorConfig, Task
+from shoal.runtime.protocol.messages import Task
+from shoal.runtime.protocol.supervisor_types import MapRequest
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.supervisor import Supervisor
 from tests.support.memory_store import MemoryStore
 from tests.support.swarms import swarm_config

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 
     from shoal.cluster.gateway.gateway import Gateway
     from shoal.cluster.supervisor_manager import SupervisorManager
-    from shoal.runtime.protocol.messages import SupervisorConfig
     from shoal.runtime.storage.credential_source import CredentialSource
     from shoal.runtime.storage.interface import Store
+    from shoal.runtime.supervisor.config import SupervisorConfig
 
 logger = logging.getLogger("shoal.daemon")
 
@@ -100,7 +100,7 @@ class Daemon(Service):
         from shoal.cluster.gateway.gateway import SHUT_DOWN, Gateway
         from shoal.cluster.monitoring.trace_settings import start_tracing
         from shoal.cluster.supervisor_manager import SupervisorManager
-        from shoal.runtime.protocol.messages import SupervisorConfig
+        from shoal.runtime.supervisor.config import SupervisorConfig
 
         os.environ.update(self._otel_variables)
         traces = start_tracing()

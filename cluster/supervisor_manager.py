@@ -22,12 +22,12 @@ from shoal.runtime.base.tasks import Signal
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Fenced, Unreachable
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.storage.credential_source import CredentialSource
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.retrying import RetryingStore
 from shoal.runtime.supervisor.autonomy_service import UserAutonomyService
 from shoal.runtime.supervisor.cleanup import Cleaner
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.harness_service import HarnessService
 from shoal.runtime.supervisor.map_service import MapService
 from shoal.runtime.supervisor.spending_service import SpendingService

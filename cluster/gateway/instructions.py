@@ -16,8 +16,9 @@ from shoal.runtime.models.catalogue import with_effort
 from shoal.runtime.models.types import Image, ModelSpec
 from shoal.runtime.packing import schema_message
 from shoal.runtime.protocol import requests
-from shoal.runtime.protocol.messages import Attachment, Instruction, Schema, SwarmConfig
+from shoal.runtime.protocol.messages import Attachment, Instruction, Schema
 from shoal.runtime.protocol.requests import Caller, TaskOptions
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.storage.blobs import Blobs
 
 CREW_TEMPLATE = "coordinator"

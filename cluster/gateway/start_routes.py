@@ -17,7 +17,9 @@ from shoal.runtime.protocol import requests, responses, routes
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.harness_settings import HarnessSettings
 from shoal.runtime.protocol.identity import Identity
-from shoal.runtime.protocol.messages import Instruction, MapRequest, Profile, SwarmConfig, Task
+from shoal.runtime.protocol.messages import Instruction, Profile, Task
+from shoal.runtime.protocol.supervisor_types import MapRequest
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.storage import layout
 from shoal.runtime.supervisor.map_service import map_id
 

@@ -19,7 +19,7 @@ from shoal.runtime.agent.replay import replay
 from shoal.runtime.errors import Damaged, StoreUnavailable, Unreachable, UsageError
 from shoal.runtime.protocol import routes
 from shoal.runtime.protocol.json_types import PauseJson, ProgressJson
-from shoal.runtime.protocol.messages import Progress
+from shoal.runtime.protocol.progress import Progress
 from shoal.runtime.protocol.responses import (
     Draft,
     FollowItem,

@@ -37,8 +37,8 @@ from shoal.runtime.protocol.harness_entries import (
     IndexLine,
 )
 from shoal.runtime.protocol.harness_settings import default_scope
-from shoal.runtime.protocol.messages import Lease
 from shoal.runtime.protocol.supervisor_api import HarnessApi
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage import envelope
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store

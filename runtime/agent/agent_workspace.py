@@ -20,9 +20,10 @@ from shoal.runtime.kernel.commands import CommandResult, shell_command
 from shoal.runtime.kernel.interface import ExecEnvironment
 from shoal.runtime.kernel.launch import KernelPaths
 from shoal.runtime.protocol.constants import WorkspaceMode
-from shoal.runtime.protocol.messages import Lease, Workspace
+from shoal.runtime.protocol.messages import Workspace
 from shoal.runtime.protocol.permissions import Permissions
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.workspace import fingerprints, kernel_environment, relocation
 from shoal.runtime.workspace.copies import unpack

@@ -19,8 +19,9 @@ from shoal.runtime.base.text import format_duration, one_line
 from shoal.runtime.errors import PermissionDenied, UsageError
 from shoal.runtime.packing import Packed
 from shoal.runtime.protocol.autonomy import Question
-from shoal.runtime.protocol.messages import Lease, Message
+from shoal.runtime.protocol.messages import Message
 from shoal.runtime.protocol.permissions import Permissions
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.blobs import Blobs
 
 MAX_COMMAND_CHARACTERS = 10_000

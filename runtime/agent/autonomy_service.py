@@ -14,8 +14,8 @@ from shoal.runtime.errors import Interrupted, LimitReached
 from shoal.runtime.packing import Packed
 from shoal.runtime.protocol import kernel_calls as calls
 from shoal.runtime.protocol.autonomy import Question, Timer
-from shoal.runtime.protocol.messages import AgentEpoch
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import AgentEpoch
 from shoal.runtime.storage.blobs import Blobs
 
 MAX_HEARTBEATS = 20

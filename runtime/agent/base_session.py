@@ -15,7 +15,7 @@ from shoal.runtime.agent.state import AGENT_LOG, AgentLog
 from shoal.runtime.base.tasks import Signal, Tasks, cancel
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.protocol.constants import Activity
-from shoal.runtime.protocol.messages import AgentStatus, Lease
+from shoal.runtime.protocol.supervisor_types import AgentStatus, Lease
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.log import Log

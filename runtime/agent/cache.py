@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from shoal.runtime.base.tasks import map_concurrently
 from shoal.runtime.errors import Damaged, UsageError
 from shoal.runtime.packing import Packed
-from shoal.runtime.protocol.messages import Lease
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage import envelope, layout
 from shoal.runtime.storage.interface import Store
 

@@ -16,7 +16,7 @@ from shoal.runtime.base.text import MORE_PATHS, clean
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Damaged, StoreUnavailable, WorkspaceError
 from shoal.runtime.kernel import watcher
-from shoal.runtime.protocol.messages import Lease
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage import layout
 from shoal.runtime.workspace import activity
 from shoal.runtime.workspace.cell_diffs import short_diffs

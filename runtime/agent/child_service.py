@@ -27,18 +27,9 @@ from shoal.runtime.errors import Damaged, LimitReached, UsageError
 from shoal.runtime.packing import Packed, schema_message
 from shoal.runtime.protocol import kernel_calls as calls
 from shoal.runtime.protocol.constants import WorkspaceMode
-from shoal.runtime.protocol.messages import (
-    AgentInfo,
-    Branch,
-    Lease,
-    MapRequest,
-    Profile,
-    Result,
-    Schema,
-    Task,
-    Workspace,
-)
+from shoal.runtime.protocol.messages import Branch, Profile, Result, Schema, Task, Workspace
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import AgentInfo, Lease, MapRequest
 from shoal.runtime.storage.blobs import Blobs
 
 

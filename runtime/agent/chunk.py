@@ -20,8 +20,9 @@ from shoal.runtime.models.provider_batches import at_batch_price
 from shoal.runtime.models.types import AskDetails, ModelSpec, Reply, Usage
 from shoal.runtime.packing import unpack
 from shoal.runtime.protocol.ask_maps import RowCause, RowOutcome, unpack_outcomes
-from shoal.runtime.protocol.messages import AskSettings, Profile, Schema, SwarmConfig, Task
+from shoal.runtime.protocol.messages import AskSettings, Profile, Schema, Task
 from shoal.runtime.protocol.requests import AskOptions
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store

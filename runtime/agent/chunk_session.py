@@ -18,7 +18,7 @@ from shoal.runtime.base.values import Value
 from shoal.runtime.models.typed_asks import StructuredOutput
 from shoal.runtime.models.types import AskDetails, Reply, Usage
 from shoal.runtime.protocol.ask_maps import RowOutcome, pack_outcomes, unpack_outcomes
-from shoal.runtime.protocol.messages import AgentStatus, IdleReport, Lease, RowCounts
+from shoal.runtime.protocol.supervisor_types import AgentStatus, IdleReport, Lease, RowCounts
 
 
 class ChunkSession(BaseSession):

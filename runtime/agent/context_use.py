@@ -12,8 +12,8 @@ from shoal.runtime.agent.state import AgentState
 from shoal.runtime.agent.summary_chunks import IMAGE_BYTES
 from shoal.runtime.base.text import one_line
 from shoal.runtime.models.types import BYTES_PER_TOKEN, AssistantText, HistoryEntry, ToolOutput
-from shoal.runtime.protocol.messages import SwarmConfig
 from shoal.runtime.protocol.responses import ContextPart
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store

@@ -19,8 +19,8 @@ from shoal.runtime.packing import Packed, pack, schema_message, unpack
 from shoal.runtime.protocol import kernel_calls as calls
 from shoal.runtime.protocol.autonomy import AutonomySettings
 from shoal.runtime.protocol.constants import WorkspaceMode
-from shoal.runtime.protocol.messages import AgentInfo, Lease
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import AgentInfo, Lease
 from shoal.runtime.storage import layout
 from shoal.runtime.workspace import changes
 

@@ -15,7 +15,7 @@ from shoal.runtime.base.text import clean
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Damaged, StoreUnavailable, WorkspaceError
 from shoal.runtime.kernel import watcher
-from shoal.runtime.protocol.messages import SwarmConfig
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.workspace import files
 from shoal.runtime.workspace.checkpoint_folder import CheckpointFolder
 from shoal.runtime.workspace.checkpoint_scan import DirectoryScanner

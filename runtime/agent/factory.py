@@ -41,9 +41,10 @@ from shoal.runtime.kernel.launch import KernelPaths
 from shoal.runtime.models.types import Model
 from shoal.runtime.protocol.autonomy import AutonomySettings
 from shoal.runtime.protocol.constants import Activity
-from shoal.runtime.protocol.messages import Lease, Limits
 from shoal.runtime.protocol.permissions import Permissions
 from shoal.runtime.protocol.supervisor_api import HarnessApi, SupervisorApi
+from shoal.runtime.protocol.supervisor_types import Lease
+from shoal.runtime.protocol.swarm_config import Limits
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.interface import Store
 

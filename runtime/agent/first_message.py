@@ -11,7 +11,7 @@ from shoal.runtime.agent.folders import Folders
 from shoal.runtime.agent.kernel_manager import output_limit
 from shoal.runtime.base.text import clip, format_duration
 from shoal.runtime.packing import Packed, describe_packed
-from shoal.runtime.protocol.messages import Lease
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.workspace.exec_policy import ExecPolicy
 from shoal.runtime.workspace.python_environment import THIS_PYTHON

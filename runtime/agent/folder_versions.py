@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from shoal.runtime.errors import UsageError
-from shoal.runtime.protocol.messages import AgentEpoch, FolderVersion
+from shoal.runtime.protocol.messages import FolderVersion
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import AgentEpoch
 
 
 @dataclass(frozen=True)

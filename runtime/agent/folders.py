@@ -13,8 +13,9 @@ from shoal.runtime.errors import WorkspaceError
 from shoal.runtime.kernel.capture import SPILLED_OUTPUT
 from shoal.runtime.kernel.safe_paths import remove_folder
 from shoal.runtime.kernel.sandbox_caches import CACHES
-from shoal.runtime.protocol.messages import Lease, Workspace
+from shoal.runtime.protocol.messages import Workspace
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.workspace import files, kernel_environment, saving

@@ -14,7 +14,8 @@ from shoal.runtime.agent.state import AgentLog
 from shoal.runtime.base.tasks import Clock, map_concurrently
 from shoal.runtime.errors import Damaged
 from shoal.runtime.packing import describe_packed, unpack
-from shoal.runtime.protocol.messages import Lease, Message, Result
+from shoal.runtime.protocol.messages import Message, Result
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.blobs import Blobs
 
 PREVIEW_CHARACTERS = 4000

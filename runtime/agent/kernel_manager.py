@@ -24,8 +24,8 @@ from shoal.runtime.errors import KernelError
 from shoal.runtime.kernel.interface import SANDBOXED, BadVariable, CellResult, Handler, Kernel, KernelInit
 from shoal.runtime.models.types import BYTES_PER_TOKEN, Image, ModelSpec
 from shoal.runtime.packing import Packed
-from shoal.runtime.protocol.messages import Lease
 from shoal.runtime.protocol.permissions import Permissions
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.blobs import Blobs
 
 MAX_OUTPUT_BYTES = 16_000

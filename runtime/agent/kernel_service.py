@@ -29,10 +29,8 @@ from shoal.runtime.models.types import Image
 from shoal.runtime.packing import Packed
 from shoal.runtime.protocol import kernel_calls as calls
 from shoal.runtime.protocol.mcp_calls import mcp_token
-from shoal.runtime.protocol.messages import (
-    Lease,
-)
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.blobs import Blobs
 
 MAX_IMAGES_PER_CELL = 4

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from shoal.runtime.agent.events import AgentEvent
 from shoal.runtime.agent.history import OwnEvents
-from shoal.runtime.protocol.messages import Progress
+from shoal.runtime.protocol.progress import Progress
 
 RECHECK_SECONDS = 5.0
 """How often the log of an unloaded agent is read regardless, in case it was loaded briefly between two polls."""

@@ -28,9 +28,9 @@ from shoal.runtime.models.failures import (
 )
 from shoal.runtime.models.types import Model, ModelRequest, PartialReplyGetter, RateHints, Reply, Usage
 from shoal.runtime.protocol.causes import Pause, StopCause
-from shoal.runtime.protocol.messages import AgentEpoch
 from shoal.runtime.protocol.permits import BlockRequest, CallOutcome, Permit, PermitBlock, PermitRequest
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import AgentEpoch
 
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30.0

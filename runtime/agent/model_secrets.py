@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from shoal.runtime.base import variable_references
-from shoal.runtime.protocol.messages import Lease
+from shoal.runtime.protocol.supervisor_types import Lease
 
 _CLOUD_SECRETS = {
     "aws": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),

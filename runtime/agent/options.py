@@ -18,8 +18,8 @@ from shoal.runtime.models.catalogue import ModelOverrides, with_effort
 from shoal.runtime.models.providers import available_providers
 from shoal.runtime.models.types import ModelSpec
 from shoal.runtime.protocol.constants import WorkspaceMode
-from shoal.runtime.protocol.messages import Lease
 from shoal.runtime.protocol.requests import AskOptions
+from shoal.runtime.protocol.supervisor_types import Lease
 
 _ASK_MAP_OPTIONS = ("name", "labels", "model", "effort", "concurrency", "timeout")
 _CALL_OPTIONS = ("system", "temperature", "max_output", "retries")

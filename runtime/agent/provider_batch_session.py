@@ -23,9 +23,9 @@ from shoal.runtime.models.batch_api import BatchItem
 from shoal.runtime.models.failures import CallFailed, NoConnection, Throttled, TransientFailure
 from shoal.runtime.models.provider_batches import batch_api_for
 from shoal.runtime.models.typed_asks import StructuredOutput
-from shoal.runtime.protocol.messages import Lease
 from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.protocol.provider_batches import ProviderBatch, Rejection, pause_for
+from shoal.runtime.protocol.supervisor_types import Lease
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

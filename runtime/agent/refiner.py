@@ -21,8 +21,8 @@ from shoal.runtime.errors import Damaged, LimitReached, ModelError, NewerFormat,
 from shoal.runtime.models.types import AssistantText
 from shoal.runtime.protocol.constants import MAX_FOCUS_CHARACTERS
 from shoal.runtime.protocol.harness_entries import EditResult, Trigger, kind_label
-from shoal.runtime.protocol.messages import Lease
 from shoal.runtime.protocol.supervisor_api import HarnessApi
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.interface import Store
 
 MAX_WAITING = 5

@@ -16,8 +16,8 @@ from shoal.runtime.base.text import one_line
 from shoal.runtime.errors import Damaged, LimitReached, ModelError
 from shoal.runtime.harness import bundles
 from shoal.runtime.protocol.harness_entries import EntryJudged, HarnessEntry, kind_label
-from shoal.runtime.protocol.messages import AgentEpoch
 from shoal.runtime.protocol.supervisor_api import HarnessApi
+from shoal.runtime.protocol.supervisor_types import AgentEpoch
 from shoal.runtime.storage.blobs import Blobs
 
 MAX_ENTRIES_PER_CHECK = 50

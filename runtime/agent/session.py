@@ -19,7 +19,7 @@ from shoal.runtime.agent.state import AgentLog, AgentState
 from shoal.runtime.agent.text_results import TextResults
 from shoal.runtime.base.values import Value
 from shoal.runtime.protocol.constants import Activity
-from shoal.runtime.protocol.messages import AgentStatus, IdleReport, Lease
+from shoal.runtime.protocol.supervisor_types import AgentStatus, IdleReport, Lease
 
 
 class Session(BaseSession):

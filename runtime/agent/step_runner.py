@@ -32,8 +32,8 @@ from shoal.runtime.models.types import (
     UnreportedCounts,
     Usage,
 )
-from shoal.runtime.protocol.messages import Lease
 from shoal.runtime.protocol.permits import PermitRequest
+from shoal.runtime.protocol.supervisor_types import Lease
 from shoal.runtime.storage.blobs import Blobs
 
 # These four are fractions of the context window.

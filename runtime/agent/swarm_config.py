@@ -17,7 +17,7 @@ from shoal.runtime.models.listing import ListingClient
 from shoal.runtime.models.listing_cache import listed_facts
 from shoal.runtime.models.providers import available_providers, endpoint_for
 from shoal.runtime.models.types import ModelSpec
-from shoal.runtime.protocol.messages import Limits, RateSettings, Sandbox, SwarmConfig, WorkspaceSettings
+from shoal.runtime.protocol.swarm_config import Limits, RateSettings, Sandbox, SwarmConfig, WorkspaceSettings
 
 
 def chosen_model(name: str, settings: Settings, keys: Mapping[str, str], environment: Mapping[str, str]) -> ModelSpec:

@@ -11,8 +11,9 @@ from shoal.runtime.agent.mailbox import Mailbox
 from shoal.runtime.base.tasks import Tasks
 from shoal.runtime.errors import LimitReached, PermissionDenied, UsageError
 from shoal.runtime.protocol.autonomy import Question
-from shoal.runtime.protocol.messages import AgentEpoch, Message
+from shoal.runtime.protocol.messages import Message
 from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import AgentEpoch
 
 
 @dataclass

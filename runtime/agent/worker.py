@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from shoal.runtime.errors import Fenced, Superseded
-from shoal.runtime.protocol.messages import AgentEpoch, AgentStatus, Lease
+from shoal.runtime.protocol.supervisor_types import AgentEpoch, AgentStatus, Lease
 
 
 class AgentWorker:

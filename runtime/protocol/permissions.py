@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from shoal.runtime.config.permission_levels import SANDBOXED_LEVELS, PermissionLevel
 from shoal.runtime.protocol.autonomy import AutonomySettings
-from shoal.runtime.protocol.messages import Sandbox, SwarmConfig
+from shoal.runtime.protocol.swarm_config import Sandbox, SwarmConfig
 
 
 @dataclass(frozen=True)

@@ -22,23 +22,19 @@ from shoal.runtime.protocol.harness_entries import (
     HarnessEntry,
     HarnessIndex,
 )
-from shoal.runtime.protocol.messages import (
+from shoal.runtime.protocol.messages import FolderVersion, Result, Schema, Task, Workspace
+from shoal.runtime.protocol.permits import BlockRequest, CallOutcome, Permit, PermitBlock, PermitRequest, Spend
+from shoal.runtime.protocol.provider_batches import ProviderBatch, ProviderBatchRequest, Rejection
+from shoal.runtime.protocol.supervisor_types import (
     AgentDirectives,
     AgentEpoch,
     AgentInfo,
     AgentStatus,
-    FolderVersion,
     IdleReport,
-    Limits,
     MapProgress,
     MapRequest,
-    Result,
-    Schema,
-    Task,
-    Workspace,
 )
-from shoal.runtime.protocol.permits import BlockRequest, CallOutcome, Permit, PermitBlock, PermitRequest, Spend
-from shoal.runtime.protocol.provider_batches import ProviderBatch, ProviderBatchRequest, Rejection
+from shoal.runtime.protocol.swarm_config import Limits
 
 
 class SupervisorApi(Protocol):

@@ -11,24 +11,20 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.models.types import Usage, total
 from shoal.runtime.protocol.autonomy import AutonomySettings, GoalRecord, Question, Timer
 from shoal.runtime.protocol.causes import Pause
-from shoal.runtime.protocol.messages import (
+from shoal.runtime.protocol.messages import FolderVersion, Result, Schema, Task, Workspace
+from shoal.runtime.protocol.permits import BlockRequest, CallOutcome, Permit, PermitBlock, PermitRequest, Spend
+from shoal.runtime.protocol.provider_batches import ProviderBatch, ProviderBatchRequest, Rejection
+from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.supervisor_types import (
     AgentDirectives,
     AgentEpoch,
     AgentInfo,
     AgentStatus,
-    FolderVersion,
     IdleReport,
-    Limits,
     MapProgress,
     MapRequest,
-    Result,
-    Schema,
-    Task,
-    Workspace,
 )
-from shoal.runtime.protocol.permits import BlockRequest, CallOutcome, Permit, PermitBlock, PermitRequest, Spend
-from shoal.runtime.protocol.provider_batches import ProviderBatch, ProviderBatchRequest, Rejection
-from shoal.runtime.protocol.supervisor_api import SupervisorApi
+from shoal.runtime.protocol.swarm_config import Limits
 from shoal.runtime.supervisor import views
 from shoal.runtime.supervisor.admission import Admission
 from shoal.runtime.supervisor.cleanup import Cleaner

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from shoal.runtime.protocol.messages import AgentEpoch, AgentStatus, Lease
+from shoal.runtime.protocol.supervisor_types import AgentEpoch, AgentStatus, Lease
 
 
 @dataclass(frozen=True)

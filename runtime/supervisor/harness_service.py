@@ -27,8 +27,9 @@ from shoal.runtime.protocol.harness_entries import (
     short_id,
 )
 from shoal.runtime.protocol.harness_settings import HarnessSettings, default_scope
-from shoal.runtime.protocol.messages import AgentEpoch, Result
+from shoal.runtime.protocol.messages import Result
 from shoal.runtime.protocol.supervisor_api import HarnessApi
+from shoal.runtime.protocol.supervisor_types import AgentEpoch
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.supervisor import failure_groups
 from shoal.runtime.supervisor.harness_user_service import HarnessUserService, VisibleScopes, receipt

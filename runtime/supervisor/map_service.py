@@ -10,7 +10,8 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.models.types import Usage, total
 from shoal.runtime.protocol.causes import Pause
 from shoal.runtime.protocol.constants import MapEnding
-from shoal.runtime.protocol.messages import MapRequest, Result
+from shoal.runtime.protocol.messages import Result
+from shoal.runtime.protocol.supervisor_types import MapRequest
 from shoal.runtime.storage import layout
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.views import SwarmView, tally

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shoal.runtime.base.waits import WaitReason
-from shoal.runtime.protocol.messages import AgentEpoch, AgentStatus
 from shoal.runtime.protocol.permits import Spend
+from shoal.runtime.protocol.supervisor_types import AgentEpoch, AgentStatus
 from shoal.runtime.supervisor.fleet import Node, Worker
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.swarm.records import AgentRecord

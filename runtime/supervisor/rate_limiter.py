@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shoal.runtime.models.types import Usage
-from shoal.runtime.protocol.messages import RateSettings
 from shoal.runtime.protocol.permits import BlockReport, CallOutcome
+from shoal.runtime.protocol.swarm_config import RateSettings
 from shoal.runtime.supervisor.model_limits import MAX_CONCURRENCY, LastMinute, ModelLimits, QueueKey, Slot
 
 CACHE_SECONDS = 240.0

@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING
 
 from shoal.runtime.base.tasks import Signal, Tasks
 from shoal.runtime.errors import Fenced, Superseded, Unreachable, describe
-from shoal.runtime.protocol.messages import EPOCHS_PER_GENERATION, AgentEpoch, AgentStatus, FolderVersion, Lease
+from shoal.runtime.protocol.messages import FolderVersion
+from shoal.runtime.protocol.supervisor_types import EPOCHS_PER_GENERATION, AgentEpoch, AgentStatus, Lease
 from shoal.runtime.protocol.telemetry import Measurements, Tracing
 from shoal.runtime.supervisor.autoscaling import Autoscaling
 from shoal.runtime.supervisor.fleet import Fleet, Worker

@@ -13,7 +13,7 @@ from shoal.runtime.errors import Damaged, NewerFormat, ShoalError
 from shoal.runtime.harness.scope_log import SCOPE_LOG, EntryChanged, ProjectLinked, ScopeEvent, ScopeState
 from shoal.runtime.protocol.constants import Scope
 from shoal.runtime.protocol.harness_settings import HarnessSettings
-from shoal.runtime.protocol.messages import EPOCHS_PER_GENERATION
+from shoal.runtime.protocol.supervisor_types import EPOCHS_PER_GENERATION
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold

@@ -13,7 +13,7 @@ from shoal.runtime.base.text import format_duration
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Damaged, Fenced, NewerFormat
 from shoal.runtime.protocol.causes import Pause, StopCause
-from shoal.runtime.protocol.messages import Result, SupervisorConfig
+from shoal.runtime.protocol.messages import Result
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.log import Log, fold
@@ -24,6 +24,7 @@ from shoal.runtime.supervisor.admission import Admission
 from shoal.runtime.supervisor.agent_service import AgentService
 from shoal.runtime.supervisor.autonomy_service import UserAutonomyService
 from shoal.runtime.supervisor.cleanup import Cleaner
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.daily_budgets import DailyBudgets
 from shoal.runtime.supervisor.fleet import Fleet
 from shoal.runtime.supervisor.harness_service import HarnessService

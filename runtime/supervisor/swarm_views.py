@@ -14,7 +14,7 @@ from typing import TypeVar
 from shoal.runtime.base.tasks import Clock, map_concurrently
 from shoal.runtime.errors import Damaged, NewerFormat, ShoalError, UnknownAgent
 from shoal.runtime.models.types import Usage, total
-from shoal.runtime.protocol.messages import Progress
+from shoal.runtime.protocol.progress import Progress
 from shoal.runtime.protocol.responses import AgentListing, BoardResponse, SwarmChanges
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs

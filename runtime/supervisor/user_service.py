@@ -18,7 +18,8 @@ from shoal.runtime.protocol.causes import KEY_CAUSES, Pause, StopCause
 from shoal.runtime.protocol.constants import LimitName
 from shoal.runtime.protocol.credentials import Credentials
 from shoal.runtime.protocol.identity import Identity
-from shoal.runtime.protocol.messages import Branch, Command, Instruction, SwarmConfig, Task
+from shoal.runtime.protocol.messages import Branch, Command, Instruction, Task
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.supervisor.admission import Admission
 from shoal.runtime.supervisor.loaded_swarm import LoadedSwarm
 from shoal.runtime.supervisor.placement import Placement

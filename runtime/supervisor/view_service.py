@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from shoal.runtime.base.tasks import Clock
 from shoal.runtime.base.waits import Waits
-from shoal.runtime.protocol.messages import Progress
+from shoal.runtime.protocol.progress import Progress
 from shoal.runtime.protocol.responses import (
     AgentListing,
     BoardResponse,

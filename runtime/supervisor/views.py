@@ -14,8 +14,11 @@ from shoal.runtime.base.text import pluralize
 from shoal.runtime.models.types import ModelSpec, Usage, total, total_calls
 from shoal.runtime.protocol.autonomy import AutonomySettings
 from shoal.runtime.protocol.causes import KEY_CAUSES, Pause
-from shoal.runtime.protocol.messages import AgentInfo, FolderVersion, Profile, Progress, RowCounts, SwarmConfig
+from shoal.runtime.protocol.messages import FolderVersion, Profile
+from shoal.runtime.protocol.progress import Progress
 from shoal.runtime.protocol.responses import AgentListing
+from shoal.runtime.protocol.supervisor_types import AgentInfo, RowCounts
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.supervisor import provider_batch_views
 from shoal.runtime.supervisor.node_selection import NodeSelector
 from shoal.runtime.supervisor.placement import Placement

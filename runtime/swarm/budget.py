@@ -14,8 +14,8 @@ from shoal.runtime.errors import LimitReached, UsageError
 from shoal.runtime.models.prices import output_tokens_for, worst_cost
 from shoal.runtime.protocol.causes import Pause, StopCause
 from shoal.runtime.protocol.constants import LimitName
-from shoal.runtime.protocol.messages import SwarmConfig
 from shoal.runtime.protocol.permits import BlockRequest, PermitRequest, Spend
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.swarm.records import AgentRecord
 from shoal.runtime.swarm.state import SwarmState
 

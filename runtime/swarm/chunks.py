@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from shoal.runtime.protocol.messages import MapRequest, Profile
+from shoal.runtime.protocol.messages import Profile
+from shoal.runtime.protocol.supervisor_types import MapRequest
 
 
 def with_shared_limits(request: MapRequest, count: int) -> MapRequest:

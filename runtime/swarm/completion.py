@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shoal.runtime.base.values import Value
-from shoal.runtime.protocol.messages import IdleReport, Message
+from shoal.runtime.protocol.messages import Message
+from shoal.runtime.protocol.supervisor_types import IdleReport
 from shoal.runtime.swarm import events
 from shoal.runtime.swarm.records import AgentRecord
 

@@ -15,9 +15,11 @@ from shoal.runtime.models.types import Usage
 from shoal.runtime.protocol.autonomy import AutonomySettings, GoalRecord, Question, Timer
 from shoal.runtime.protocol.causes import StopCause
 from shoal.runtime.protocol.constants import Verdict
-from shoal.runtime.protocol.messages import FolderVersion, IdleReport, Limits, Message, Profile, Result, SwarmConfig
+from shoal.runtime.protocol.messages import FolderVersion, Message, Profile, Result
 from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.protocol.provider_batches import ProviderBatch
+from shoal.runtime.protocol.supervisor_types import IdleReport
+from shoal.runtime.protocol.swarm_config import Limits, SwarmConfig
 from shoal.runtime.storage.log import LogEvent
 
 

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 
 from shoal.runtime.models.types import ModelSpec, Usage
 from shoal.runtime.protocol.autonomy import GoalRecord, Question
-from shoal.runtime.protocol.messages import FolderVersion, IdleReport, Message, Profile, Result, Schema
+from shoal.runtime.protocol.messages import FolderVersion, Message, Profile, Result, Schema
 from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.protocol.provider_batches import ProviderBatch
+from shoal.runtime.protocol.supervisor_types import IdleReport
 
 NO_SPEND = Spend()
 MAX_UNREAD = 10_000

@@ -19,21 +19,10 @@ from shoal.runtime.errors import LimitReached, NotFamily, UsageError
 from shoal.runtime.models.types import Usage, total_calls
 from shoal.runtime.protocol.causes import Pause, StopCause
 from shoal.runtime.protocol.constants import CauseCode, Outcome
-from shoal.runtime.protocol.messages import (
-    USER,
-    Branch,
-    FolderVersion,
-    IdleReport,
-    Limits,
-    MapRequest,
-    Message,
-    Relation,
-    Result,
-    Schema,
-    SwarmConfig,
-    Task,
-)
+from shoal.runtime.protocol.messages import USER, Branch, FolderVersion, Message, Relation, Result, Schema, Task
 from shoal.runtime.protocol.permits import Spend
+from shoal.runtime.protocol.supervisor_types import IdleReport, MapRequest
+from shoal.runtime.protocol.swarm_config import Limits, SwarmConfig
 from shoal.runtime.swarm import chunks, completion, events, family, goals, plans, questions
 from shoal.runtime.swarm.events import SwarmEvent
 from shoal.runtime.swarm.records import AgentRecord, Batch

@@ -16,10 +16,12 @@ from shoal.runtime.models.types import ModelSpec, Usage
 from shoal.runtime.protocol.autonomy import AutonomySettings, Question, Timer
 from shoal.runtime.protocol.causes import Pause, StopCause, old_cause, old_pause
 from shoal.runtime.protocol.constants import Outcome
-from shoal.runtime.protocol.messages import IdleReport, Result, SwarmConfig
+from shoal.runtime.protocol.messages import Result
 from shoal.runtime.protocol.permissions import Permissions
 from shoal.runtime.protocol.permits import Spend
 from shoal.runtime.protocol.provider_batches import ProviderBatch
+from shoal.runtime.protocol.supervisor_types import IdleReport
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 from shoal.runtime.storage.log import LogType
 from shoal.runtime.swarm import events
 from shoal.runtime.swarm.daily_spend import NO_OWNER, DailySpend, day_of

@@ -18,7 +18,7 @@ from shoal.runtime.kernel.commands import CommandResult
 from shoal.runtime.kernel.interface import ExecEnvironment
 from shoal.runtime.kernel.launch import KernelPaths
 from shoal.runtime.kernel.sandbox import SandboxSpec
-from shoal.runtime.protocol.messages import Sandbox
+from shoal.runtime.protocol.swarm_config import Sandbox
 from shoal.runtime.workspace import node_modules, sandbox_git
 from shoal.runtime.workspace.python_environment import PythonEnvironment, find_environment
 

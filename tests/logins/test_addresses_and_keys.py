@@ -15,7 +15,8 @@ from shoal.runtime.errors import UsageError
 from shoal.runtime.models.builtin_providers import BUILTIN_PROVIDERS
 from shoal.runtime.models.providers import available_providers, endpoint_for
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import Lease, Profile
+from shoal.runtime.protocol.messages import Profile
+from shoal.runtime.protocol.supervisor_types import Lease
 from tests.logins.support import credentials_of, swarm_of
 from tests.runtime.models.fake_provider import KEY, FakeProvider, Say
 

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 from shoal.runtime.models.types import AssistantText
-from shoal.runtime.protocol.messages import RateSettings
+from shoal.runtime.protocol.swarm_config import RateSettings
 from tests.simulation.cluster import Faults, SimulatedCluster
 from tests.simulation.provider import SimulatedProvider
 from tests.simulation.scenario import SWARM, random_faults, run_scenario

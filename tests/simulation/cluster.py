@@ -18,8 +18,8 @@ from shoal.runtime.agent.worker import AgentWorker
 from shoal.runtime.base.tasks import wait_for_first
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Fenced, StoreUnavailable, Unreachable
-from shoal.runtime.protocol.messages import SupervisorConfig
 from shoal.runtime.storage.retrying import RetryingStore
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.fleet import Node
 from shoal.runtime.supervisor.supervisor import Supervisor
 from shoal.runtime.supervisor.swarm_views import SwarmViews

@@ -5,7 +5,8 @@ from shoal.runtime.errors import Fenced
 from shoal.runtime.packing import pack, schema_message
 from shoal.runtime.protocol.ask_maps import chunks_of, unpack_outcomes
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import AskSettings, MapRequest, Profile, Schema, Task
+from shoal.runtime.protocol.messages import AskSettings, Profile, Schema, Task
+from shoal.runtime.protocol.supervisor_types import MapRequest
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.supervisor.map_service import map_id
 from tests.simulation.cluster import ServiceProxy

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from shoal.runtime.base.tasks import Tasks
 from shoal.runtime.protocol.harness_entries import Edit, EditCause
 from shoal.runtime.protocol.harness_settings import HarnessSettings, Project
-from shoal.runtime.protocol.messages import AgentEpoch
+from shoal.runtime.protocol.supervisor_types import AgentEpoch
 from shoal.runtime.storage import layout
 from shoal.runtime.supervisor.harness_service import HarnessService
 from shoal.runtime.supervisor.harness_user_service import ScopeSelector

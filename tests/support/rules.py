@@ -1,7 +1,8 @@
 """Helpers for testing the swarm rules without a supervisor or a store."""
 
 from shoal.runtime.base.values import Value
-from shoal.runtime.protocol.messages import IdleReport, Instruction, MapRequest, Schema, Task
+from shoal.runtime.protocol.messages import Instruction, Schema, Task
+from shoal.runtime.protocol.supervisor_types import IdleReport, MapRequest
 from shoal.runtime.swarm import steering
 from shoal.runtime.swarm.rules import SwarmRules
 from shoal.runtime.swarm.state import SwarmState

@@ -2,7 +2,7 @@
 
 from shoal.runtime.base.values import Value
 from shoal.runtime.models.types import ModelSpec
-from shoal.runtime.protocol.messages import Limits, SwarmConfig
+from shoal.runtime.protocol.swarm_config import Limits, SwarmConfig
 
 
 def swarm_config(window=100_000, idle_unload=1800, max_output=500, **limits):

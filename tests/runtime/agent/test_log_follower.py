@@ -10,7 +10,7 @@ from shoal.runtime.agent.log_follower import RECHECK_SECONDS, LogFollower
 from shoal.runtime.agent.state import AGENT_LOG
 from shoal.runtime.errors import StoreUnavailable
 from shoal.runtime.models.types import Usage
-from shoal.runtime.protocol.messages import Progress
+from shoal.runtime.protocol.progress import Progress
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.log import Folded, Log
 from tests.simulation import clock

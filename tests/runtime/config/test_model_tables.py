@@ -13,8 +13,9 @@ from shoal.runtime.config.home import Home
 from shoal.runtime.errors import UsageError
 from shoal.runtime.models.prices import Price
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import Profile, SwarmConfig
+from shoal.runtime.protocol.messages import Profile
 from shoal.runtime.protocol.requests import Caller
+from shoal.runtime.protocol.swarm_config import SwarmConfig
 
 SETTINGS = """
 model = "compatible/main"

@@ -14,7 +14,7 @@ from shoal.runtime.config.home import Home
 from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol.autonomy import AutonomySettings
 from shoal.runtime.protocol.constants import LimitName
-from shoal.runtime.protocol.messages import Limits, RateSettings, WorkspaceSettings
+from shoal.runtime.protocol.swarm_config import Limits, RateSettings, WorkspaceSettings
 from tests.runtime.config import settings_page
 
 

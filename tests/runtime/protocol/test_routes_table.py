@@ -9,13 +9,33 @@ from shoal.cluster.gateway.app import ROUTERS
 from shoal.runtime.base.values import Value
 from shoal.runtime.harness.scope_log import EntryChanged
 from shoal.runtime.models.types import Usage
-from shoal.runtime.protocol import autonomy, causes, harness_entries, harness_settings, json_types, messages, routes
+from shoal.runtime.protocol import (
+    autonomy,
+    causes,
+    harness_entries,
+    harness_settings,
+    json_types,
+    messages,
+    progress,
+    routes,
+    supervisor_types,
+    swarm_config,
+)
 from shoal.runtime.protocol.requests import AutonomyChanges
 from shoal.runtime.supervisor.harness_user_service import ScopeSelector
 
 MODELS = {
     name: model
-    for module in (autonomy, causes, harness_entries, harness_settings, messages)
+    for module in (
+        autonomy,
+        causes,
+        harness_entries,
+        harness_settings,
+        messages,
+        progress,
+        supervisor_types,
+        swarm_config,
+    )
     for name, model in vars(module).items()
 } | {"Value": Value, "Usage": Usage, "EntryChanged": EntryChanged, "ScopeSelector": ScopeSelector}
 DERIVED = {"crew_ended", "person"}

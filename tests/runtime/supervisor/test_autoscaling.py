@@ -10,7 +10,9 @@ from shoal.runtime.base.values import Value
 from shoal.runtime.errors import Fenced
 from shoal.runtime.models.types import AssistantText, Reply, ToolCall, Usage
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import MapRequest, Profile, RateSettings, Task, Workspace
+from shoal.runtime.protocol.messages import Profile, Task, Workspace
+from shoal.runtime.protocol.supervisor_types import MapRequest
+from shoal.runtime.protocol.swarm_config import RateSettings
 from shoal.runtime.supervisor.fleet import Demand, Node
 from shoal.runtime.supervisor.map_service import map_id
 from tests.simulation import clock

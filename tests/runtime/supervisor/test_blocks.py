@@ -11,8 +11,8 @@ import pytest
 from shoal.runtime.models.failures import Throttled
 from shoal.runtime.models.prices import Price
 from shoal.runtime.models.types import AssistantText, RateHints, Reply, Usage
-from shoal.runtime.protocol.messages import RateSettings
 from shoal.runtime.protocol.permits import BLOCK_SECONDS
+from shoal.runtime.protocol.swarm_config import RateSettings
 from shoal.runtime.supervisor.admission import Admission
 from shoal.runtime.supervisor.model_limits import INITIAL_CONCURRENCY
 from tests.simulation import clock

@@ -10,10 +10,12 @@ from shoal.runtime.base.values import Value
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.errors import Fenced, LimitReached
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import MapRequest, SupervisorConfig, Task
+from shoal.runtime.protocol.messages import Task
+from shoal.runtime.protocol.supervisor_types import MapRequest
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.log import fold
 from shoal.runtime.supervisor import loaded_swarm
+from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.supervisor import Supervisor
 from shoal.runtime.swarm.state import SWARM_LOG
 from tests.support.memory_store import MemoryStore

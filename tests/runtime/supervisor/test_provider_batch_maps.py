@@ -18,7 +18,8 @@ from shoal.runtime.models.types import ModelSpec
 from shoal.runtime.packing import pack
 from shoal.runtime.protocol.ask_maps import unpack_outcomes
 from shoal.runtime.protocol.credentials import Credentials
-from shoal.runtime.protocol.messages import AskSettings, MapRequest, Profile, Schema, Task
+from shoal.runtime.protocol.messages import AskSettings, Profile, Schema, Task
+from shoal.runtime.protocol.supervisor_types import MapRequest
 from shoal.runtime.storage import layout
 from shoal.runtime.storage.blobs import Blobs
 from shoal.runtime.storage.log import fold

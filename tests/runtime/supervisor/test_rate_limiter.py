@@ -3,8 +3,8 @@
 import pytest
 
 from shoal.runtime.models.types import RateHints, Usage
-from shoal.runtime.protocol.messages import RateSettings
 from shoal.runtime.protocol.permits import CallOutcome
+from shoal.runtime.protocol.swarm_config import RateSettings
 from shoal.runtime.supervisor.model_limits import INITIAL_CONCURRENCY, Slot
 from shoal.runtime.supervisor.rate_limiter import RateLimiter
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from shoal.runtime.models.types import Reply, Usage
-from shoal.runtime.protocol.messages import Limits, RateSettings
+from shoal.runtime.protocol.swarm_config import Limits, RateSettings
 from tests.simulation import clock
 from tests.support.swarms import swarm_config
 from tests.support.virtual_swarms import CELL, VirtualSwarms

@@ -5,8 +5,8 @@ import pytest
 from shoal.runtime.base.values import Value
 from shoal.runtime.errors import PermissionDenied, UsageError
 from shoal.runtime.protocol.autonomy import AutonomySettings, Question
-from shoal.runtime.protocol.messages import Sandbox
 from shoal.runtime.protocol.permissions import Permissions
+from shoal.runtime.protocol.swarm_config import Sandbox
 from shoal.runtime.swarm import questions
 from tests.runtime.swarm.test_autonomy import answer, swarm_with
 from tests.support.rules import TEXT

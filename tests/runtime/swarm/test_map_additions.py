@@ -3,7 +3,8 @@
 import pytest
 
 from shoal.runtime.errors import UsageError
-from shoal.runtime.protocol.messages import MapRequest, Task
+from shoal.runtime.protocol.messages import Task
+from shoal.runtime.protocol.supervisor_types import MapRequest
 from shoal.runtime.swarm.rules import SwarmRules
 from shoal.runtime.swarm.state import SwarmState
 from tests.support.rules import TEXT, Swarm

@@ -11,7 +11,7 @@ import pytest
 
 from shoal.runtime.errors import WorkspaceError
 from shoal.runtime.kernel import sandbox
-from shoal.runtime.protocol.messages import Sandbox
+from shoal.runtime.protocol.swarm_config import Sandbox
 from shoal.runtime.workspace import node_modules, saving
 from shoal.runtime.workspace.copies import unpack
 from shoal.runtime.workspace.dependencies import Dependencies

@@ -18,7 +18,7 @@ from shoal.runtime.kernel.commands import shell_command
 from shoal.runtime.kernel.interface import SANDBOXED, ExecEnvironment, KernelInit
 from shoal.runtime.kernel.ipython import IPythonKernel
 from shoal.runtime.kernel.launch import KernelPaths
-from shoal.runtime.protocol.messages import Sandbox
+from shoal.runtime.protocol.swarm_config import Sandbox
 from shoal.runtime.workspace.exec_policy import ExecPolicy
 from shoal.runtime.workspace.fingerprints import fingerprint
 from shoal.runtime.workspace.listing import list_all_files

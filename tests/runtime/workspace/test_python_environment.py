@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from shoal.runtime.protocol.messages import Sandbox
+from shoal.runtime.protocol.swarm_config import Sandbox
 from shoal.runtime.workspace import kernel_environment
 from shoal.runtime.workspace.exec_policy import ExecPolicy
 from shoal.runtime.workspace.python_environment import find_environment, read_environment

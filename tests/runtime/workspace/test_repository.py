@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from shoal.runtime.kernel import sandbox
-from shoal.runtime.protocol.messages import Sandbox
+from shoal.runtime.protocol.swarm_config import Sandbox
 from shoal.runtime.workspace import repository
 from shoal.runtime.workspace.exec_policy import ExecPolicy
 from shoal.runtime.workspace.listing import list_files
