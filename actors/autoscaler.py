@@ -14,14 +14,14 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ray
 from ray.util.placement_group import PlacementGroup, validate_placement_group
 
 from shoal.actors import node, ray_private
 from shoal.actors.node_registry import INTERNAL_RESOURCES, NODE_ID_LABEL, NodeRegistry
-from shoal.runtime.supervisor.fleet import Demand
+from shoal.runtime.supervisor.fleet import Demand, meets_needs
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,8 @@ class RayAutoscaler:
         # CPUs stand for any node. A pool that is chosen by its labels need not declare `shoal_agents`.
         any_node = node.SLOTS if self._registry.has_declared_slots and not demand.labels else "CPU"
         bundle = demand.resources or {any_node: SMALL_AMOUNT}
-        present = [record for record in self._registry.records.values() if record.offers(bundle, demand.labels)]
+        needs = replace(demand, resources=bundle)
+        present = [record for record in self._registry.records.values() if meets_needs(record, needs)]
         # A refused node counts as supplied, or a pool whose image lacks Shoal would grow to its maximum.
         supplied = [record for record in present if record.state in ("joining", "refused")]
         selector = _selector(demand.labels)

@@ -79,10 +79,6 @@ class NodeRecord:
     def monitor(self) -> NodeMonitor:
         return calls.proxy(NodeMonitor, self.actor)
 
-    def offers(self, resources: dict[str, float], labels: dict[str, str]) -> bool:
-        has_enough = all(self.resources.get(name, 0) >= amount for name, amount in resources.items())
-        return has_enough and labels.items() <= self.labels.items()
-
     def add_worker(self, worker: Worker) -> None:
         self.workers.add(worker)
         self.has_had_workers = True

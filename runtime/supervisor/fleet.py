@@ -43,6 +43,22 @@ class Demand:
     """The number of agents if they need resources, and otherwise the number of nodes."""
 
 
+class ResourcesAndLabels(Protocol):
+    """What a node has, or what an agent needs from one."""
+
+    @property
+    def resources(self) -> dict[str, float]: ...
+
+    @property
+    def labels(self) -> dict[str, str]: ...
+
+
+def meets_needs(node: ResourcesAndLabels, needs: ResourcesAndLabels) -> bool:
+    """Return whether a node has these resources and labels, whether or not the resources are free now."""
+    has_enough = all(node.resources.get(name, 0) >= amount for name, amount in needs.resources.items())
+    return has_enough and needs.labels.items() <= node.labels.items()
+
+
 class Autoscaler(Protocol):
     def can_add(self, resources: dict[str, float], labels: dict[str, str]) -> bool:
         """Return whether it is possible to ask for such a node. That does not mean that one will come."""

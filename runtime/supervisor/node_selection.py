@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from shoal.runtime.base.text import format_duration
 from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol.messages import Profile
-from shoal.runtime.supervisor.fleet import Autoscaler, Node
+from shoal.runtime.supervisor.fleet import Autoscaler, Node, meets_needs
 from shoal.runtime.supervisor.placement import NodeLoad, Placement
 
 LIGHT_LOAD_PER_CORE = 2
@@ -55,7 +55,7 @@ class NodeSelector:
         elif _needs_home(profile):
             node_loads = [node_load for node_load in node_loads if node_load.node.is_home]
         if profile.labels or profile.resources:
-            node_loads = [node_load for node_load in node_loads if _meets_needs(node_load.node, profile)]
+            node_loads = [node_load for node_load in node_loads if meets_needs(node_load.node, profile)]
         elif not sharers:
             node_loads = [node_load for node_load in node_loads if node_load.node.is_for_any_agent]
         return [node_load for node_load in node_loads if not node_load.node.draining]
@@ -77,7 +77,7 @@ class NodeSelector:
     def check_possible(self, profile: Profile, parent: Placement) -> None:
         """Raise UsageError if no node meets a child's needs and none can be asked for, since it would stay queued."""
         parent_node, parent_resources = parent.node_load, parent.member.profile.resources
-        if profile.workspace.mode == "shared" and profile.asks is None and not _meets_needs(parent_node.node, profile):
+        if profile.workspace.mode == "shared" and profile.asks is None and not meets_needs(parent_node.node, profile):
             advice = "a shared child runs where you do, so give it workspace='snapshot' or 'worktree'"
             raise UsageError(f"your node lacks {describe_needs(profile)}; {advice}. {self.describe_nodes()}")
         if profile.workspace.mode == "shared" and any(
@@ -90,7 +90,7 @@ class NodeSelector:
         if self._autoscaler and self._autoscaler.can_add(profile.resources, profile.labels):
             return
         nodes = (node_load.node for node_load in self.by_id.values())
-        if not any(_meets_needs(node, profile) and not node.draining for node in nodes):
+        if not any(meets_needs(node, profile) and not node.draining for node in nodes):
             raise UsageError(f"no node has {describe_needs(profile)}. {self.describe_nodes()}")
 
     def missing_node_reason(self, profile: Profile) -> str | None:
@@ -130,11 +130,6 @@ def _is_lightly_loaded(node_load: NodeLoad) -> bool:
 
 def _needs_home(profile: Profile) -> bool:
     return profile.asks is None and profile.workspace.tree is None
-
-
-def _meets_needs(node: Node, profile: Profile) -> bool:
-    has_enough = all(node.resources.get(name, 0) >= amount for name, amount in profile.resources.items())
-    return has_enough and profile.labels.items() <= node.labels.items()
 
 
 def describe_needs(profile: Profile) -> str:
