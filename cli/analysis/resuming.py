@@ -9,8 +9,8 @@ from typing import Self
 from shoal.cli.analysis import run
 from shoal.cli.waiting import say_result_json
 from shoal.client.analysis.report_files import ReportFiles
+from shoal.client.analysis.reporter import AnalysisReporter
 from shoal.client.analysis.saved_options import load_options
-from shoal.client.analysis.watcher import AnalysisWatcher
 from shoal.client.output import note
 from shoal.client.transport import GatewayClient
 from shoal.runtime.analysis.markdown import markdown
@@ -23,7 +23,7 @@ from shoal.runtime.protocol.responses import Assigned
 class ResumedAnalysis:
     """An analysis that another command started. With `as_json`, it prints lines of JSON as for any other agent."""
 
-    watcher: AnalysisWatcher
+    reporter: AnalysisReporter
     root: Assigned
     as_json: bool
 
@@ -37,22 +37,22 @@ class ResumedAnalysis:
             options = options.model_copy(update={"max_steps": int(max_steps)})
         # After the final report has been written, the files may hold that of a newer run.
         files = ReportFiles(options.html, options.sarif) if options.finished_in is None else ReportFiles(None, None)
-        watcher = AnalysisWatcher(client, options, files)
-        watcher.follower.read_log(progress["agent"])
+        reporter = AnalysisReporter(client, options, files)
+        reporter.follower.read_log(progress["agent"])
         root = Assigned(id=progress["agent"], path=progress["path"], assignment=progress["assignment"], offset=None)
-        return cls(watcher, root, as_json)
+        return cls(reporter, root, as_json)
 
     def wait(self) -> int:
-        return run.finish(self.watcher, self.root, self._output, self.as_json)
+        return run.finish(self.reporter, self.root, self._output, self.as_json)
 
     def resume(self, start: Callable[[], Assigned]) -> int:
-        return run.start_and_finish(self.watcher, start, self._output, self.as_json)
+        return run.start_and_finish(self.reporter, start, self._output, self.as_json)
 
     def _output(self, report: Report) -> None:
         if not self.as_json:
-            run.output_report(report, self.watcher.files, as_json=False)
+            run.output_report(report, self.reporter.files, as_json=False)
             return
-        progress = self.watcher.follower.progress
+        progress = self.reporter.follower.progress
         assert progress is not None
         result = progress["result"]
         if progress["paused"] or not result:
@@ -65,4 +65,4 @@ class ResumedAnalysis:
                 progress, outcome, reason, markdown(report), protected, report=report.model_dump(mode="json")
             )
         finally:
-            self.watcher.files.write(report, note)
+            self.reporter.files.write(report, note)

@@ -12,8 +12,8 @@ from shoal.cli.progress import summary
 from shoal.cli.terminal import print_error, print_result, say_json
 from shoal.cli.waiting import start_and_wait, watch
 from shoal.client.analysis.report_files import ReportFiles
+from shoal.client.analysis.reporter import AnalysisReporter
 from shoal.client.analysis.run import Analysis
-from shoal.client.analysis.watcher import AnalysisWatcher
 from shoal.client.output import note
 from shoal.runtime.analysis.events import Estimate, StudyLog
 from shoal.runtime.analysis.markdown import format_estimate, markdown
@@ -24,29 +24,32 @@ from shoal.runtime.protocol.responses import Assigned, WatchItem
 
 def analyze(analysis: Analysis, as_json: bool) -> int:
     """Run the analysis, print its report, and return the exit code. After Ctrl+C, it prints a partial report."""
-    watcher, swarm = analysis.watcher, analysis.swarm_request()
+    reporter, swarm = analysis.reporter, analysis.swarm_request()
     return start_and_finish(
-        watcher, lambda: watcher.start(swarm), lambda report: output_report(report, watcher.files, as_json)
+        reporter, lambda: reporter.start(swarm), lambda report: output_report(report, reporter.files, as_json)
     )
 
 
 def start_and_finish(
-    watcher: AnalysisWatcher, start: Callable[[], Assigned], output: Callable[[Report], None], json_events: bool = False
+    reporter: AnalysisReporter,
+    start: Callable[[], Assigned],
+    output: Callable[[Report], None],
+    json_events: bool = False,
 ) -> int:
     """Start or resume the root, and then `finish`. Ctrl+C stops the swarm, and outputs a partial report."""
     try:
         return start_and_wait(
-            watcher.client, start, False, False, lambda _, root, __: finish(watcher, root, output, json_events)
+            reporter.client, start, False, False, lambda _, root, __: finish(reporter, root, output, json_events)
         )
     except click.Abort:  # the swarm has been stopped first, because printing may block or fail
-        if watcher.follower.progress:
-            output(watcher.report("it was interrupted"))
+        if reporter.follower.progress:
+            output(reporter.report("it was interrupted"))
         raise
 
 
-def finish(watcher: AnalysisWatcher, root: Assigned, output: Callable[[Report], None], json_events: bool) -> int:
+def finish(reporter: AnalysisReporter, root: Assigned, output: Callable[[Report], None], json_events: bool) -> int:
     """Show the root's progress until it ends, pass its report to `output`, and return the exit code."""
-    follower, study_progress = watcher.follower, StudyProgress()
+    follower, study_progress = reporter.follower, StudyProgress()
 
     def observe(item: WatchItem) -> None:
         if follower.progress and follower.progress["questions"]:
@@ -59,12 +62,12 @@ def finish(watcher: AnalysisWatcher, root: Assigned, output: Callable[[Report], 
     def summarise(progress: ProgressJson) -> str:
         return summary(progress, study_progress.describe(follower.study))
 
-    watcher.wait(root, lambda assigned: watch(watcher.client, assigned, json_events, observe, summarise))
-    report = watcher.report()
+    reporter.wait(root, lambda assigned: watch(reporter.client, assigned, json_events, observe, summarise))
+    report = reporter.report()
     output(report)
-    watcher.record_outcome(report)
+    reporter.record_outcome(report)
     assert follower.progress is not None
-    return conclude_gate(report, watcher.options.review, _conclude(report, follower.study, follower.progress))
+    return conclude_gate(report, reporter.options.review, _conclude(report, follower.study, follower.progress))
 
 
 def output_report(report: Report, files: ReportFiles, as_json: bool) -> None:

@@ -23,8 +23,8 @@ def findings(name: str, html: Path | None, sarif: Path | None, as_json: bool) ->
     `shoal wait` applies them.
     """
     from shoal.cli.analysis.run import output_report
-    from shoal.client.analysis.follower import load_report
     from shoal.client.analysis.report_files import ReportFiles
+    from shoal.client.analysis.study_follower import load_report
 
     files = ReportFiles(html, sarif)
     output_report(load_report(open_client(), name), files, as_json)

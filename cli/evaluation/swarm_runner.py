@@ -44,7 +44,7 @@ def run_as_analysis(client: GatewayClient, settings: Settings, task: AnalysisTas
     attempt = _run(analysis.client, analysis.swarm_request(), name, analysis)
     if attempt.status != "answered":
         return attempt
-    report = analysis.watcher.report()
+    report = analysis.reporter.report()
     reason = report.reason and f"the report is partial, as {report.reason}"
     return dataclasses.replace(attempt, reply=report.model_dump_json(), reason=reason)
 
@@ -73,9 +73,9 @@ def _run(client: GatewayClient, swarm: CreateSwarmRequest, name: str, analysis: 
 
 
 def _wait_for_analysis(analysis: Analysis, root: Assigned) -> ProgressJson:
-    analysis.watcher.wait(root, lambda assigned: _watch(analysis.client, assigned, analysis.watcher.follower.apply))
-    assert analysis.watcher.follower.progress
-    return analysis.watcher.follower.progress
+    analysis.reporter.wait(root, lambda assigned: _watch(analysis.client, assigned, analysis.reporter.follower.apply))
+    assert analysis.reporter.follower.progress
+    return analysis.reporter.follower.progress
 
 
 def _watch(client: GatewayClient, root: Assigned, on_item: Callable[[WatchItem], object] | None = None) -> ProgressJson:

@@ -11,8 +11,8 @@ import click
 
 from shoal.cli.progress import summary
 from shoal.cli.waiting import watch
-from shoal.client.analysis.follower import load_report
 from shoal.client.analysis.review import read_report
+from shoal.client.analysis.study_follower import load_report
 from shoal.client.fixing import selection
 from shoal.client.fixing.outcomes import Fix
 from shoal.client.fixing.run import FixRun

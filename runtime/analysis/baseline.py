@@ -14,8 +14,8 @@ from shoal.runtime.analysis.anchors import LineRange
 from shoal.runtime.analysis.coverage import EMPTY, Coverage, covers
 from shoal.runtime.analysis.identity import anchor_of, with_ids, without_whitespace
 from shoal.runtime.analysis.provenance import Provenance
+from shoal.runtime.analysis.quote_locations import CurrentCode, Location, Quoted, quoted_in, shared_neighbours
 from shoal.runtime.analysis.report import Report, ReportedFinding
-from shoal.runtime.analysis.tracking import CurrentCode, Location, Quoted, quoted_in, shared_neighbours
 from shoal.runtime.base.text import one_line, pluralize
 from shoal.runtime.errors import UsageError
 from shoal.runtime.repo.patterns import folders_of

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import tomlkit
 
 from shoal.runtime.analysis.identity import ID_DIGITS, fingerprint, id_of_copy
+from shoal.runtime.analysis.quote_locations import CurrentCode
 from shoal.runtime.analysis.report import Report, ReportedFinding
-from shoal.runtime.analysis.tracking import CurrentCode
 from shoal.runtime.base.text import clean, one_line
 from shoal.runtime.errors import UsageError
 

@@ -18,10 +18,10 @@ from shoal.runtime.protocol.messages import Result
 from shoal.runtime.storage.log import Log
 from shoal.runtime.supervisor.token_cache import TokenCache
 from shoal.runtime.swarm.events import AutonomySet, Settled, SwarmEvent
+from shoal.runtime.swarm.incremental_rules import Steps, run_to_end
 from shoal.runtime.swarm.records import AgentRecord
 from shoal.runtime.swarm.rules import SwarmRules
 from shoal.runtime.swarm.state import SwarmState
-from shoal.runtime.swarm.steps import Steps, run_to_end
 
 T = TypeVar("T")
 

@@ -15,10 +15,10 @@ from shoal.runtime.protocol.supervisor_types import MapRequest
 from shoal.runtime.storage import layout
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.views import SwarmView, tally
+from shoal.runtime.swarm.incremental_rules import Steps
 from shoal.runtime.swarm.records import AgentRecord, Batch
 from shoal.runtime.swarm.rules import SwarmRules
 from shoal.runtime.swarm.state import SwarmState
-from shoal.runtime.swarm.steps import Steps
 
 RESULTS_PER_CALL = 1000
 

@@ -28,9 +28,9 @@ from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.token_cache import TokenCache
 from shoal.runtime.swarm import budget, goals, plans, steering
 from shoal.runtime.swarm.daily_spend import NO_OWNER
+from shoal.runtime.swarm.incremental_rules import Steps
 from shoal.runtime.swarm.records import AgentRecord
 from shoal.runtime.swarm.rules import SwarmRules
-from shoal.runtime.swarm.steps import Steps
 
 STOP_SECONDS = 10.0
 SAVING_SECONDS = 120.0

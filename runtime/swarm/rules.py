@@ -4,7 +4,8 @@ A rule reads the state and emits events, and does no I/O. A caller may repeat an
 is safe to repeat. A rule that refuses a request must raise before it emits anything, so that the refusal changes
 nothing. The other modules of this package that take a SwarmRules follow the same conventions.
 
-A rule whose name ends in `_in_steps` is a generator, which does nothing until it is iterated (see `steps.py`).
+A rule whose name ends in `_in_steps` is a generator, which does nothing until it is iterated (see
+`incremental_rules.py`).
 """
 
 from __future__ import annotations
@@ -25,9 +26,9 @@ from shoal.runtime.protocol.supervisor_types import IdleReport, MapRequest
 from shoal.runtime.protocol.swarm_config import Limits, SwarmConfig
 from shoal.runtime.swarm import chunks, completion, events, family, goals, plans, questions
 from shoal.runtime.swarm.events import SwarmEvent
+from shoal.runtime.swarm.incremental_rules import Steps, run_to_end
 from shoal.runtime.swarm.records import AgentRecord, Batch
 from shoal.runtime.swarm.state import SwarmState
-from shoal.runtime.swarm.steps import Steps, run_to_end
 
 MAX_REMINDERS = 2
 MAX_CRASHES = 5

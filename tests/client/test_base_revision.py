@@ -130,5 +130,5 @@ def test_only_a_full_review_warns_of_a_dismissal_that_matches_nothing(project, o
     options = AnalysisOptions(question="Is it safe?", **options)
     analysis = Analysis.open(project, options, {}, lambda files: open_gateway(project, {}, files))
     log = study_of({"app.py": APP}, [], read=read)
-    report = analysis.watcher.options.review.apply(build_report(log, {}), log, [])
+    report = analysis.reporter.options.review.apply(build_report(log, {}), log, [])
     assert ["0123456789ab" in warning for warning in report.warnings] == [True] * warns

@@ -4,9 +4,9 @@ from shoal.runtime.base.values import Value
 from shoal.runtime.protocol.messages import Instruction, Schema, Task
 from shoal.runtime.protocol.supervisor_types import IdleReport, MapRequest
 from shoal.runtime.swarm import steering
+from shoal.runtime.swarm.incremental_rules import run_to_end
 from shoal.runtime.swarm.rules import SwarmRules
 from shoal.runtime.swarm.state import SwarmState
-from shoal.runtime.swarm.steps import run_to_end
 from tests.support.swarms import swarm_config
 
 TEXT = Value.of_text("text")

@@ -5,8 +5,8 @@ from shoal.runtime.analysis.anchors import anchors_of
 from shoal.runtime.analysis.baseline import compare, parse_baseline
 from shoal.runtime.analysis.events import ShardRead, StudyBegun, StudyEnded, StudyLog
 from shoal.runtime.analysis.findings import Finding
+from shoal.runtime.analysis.quote_locations import CurrentCode
 from shoal.runtime.analysis.report_building import build_report
-from shoal.runtime.analysis.tracking import CurrentCode
 
 FLAW = 'db.execute("SELECT * FROM users WHERE name = " + name)'
 APP = f"""import db

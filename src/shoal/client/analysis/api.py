@@ -29,20 +29,20 @@ def analyze(directory: Path, path: str | os.PathLike[str], arguments: dict[str, 
     analysis = Analysis.open(
         subject, options, arguments, lambda files: open_gateway(directory, arguments, files, keywords)
     )
-    gateway, watcher, reported = analysis.client, analysis.watcher, set[str]()
+    gateway, reporter, reported = analysis.client, analysis.reporter, set[str]()
 
     def watch(root: Assigned) -> None:
         for item in results.watch(gateway, root["id"], root["assignment"], root["offset"]):
-            watcher.follower.apply(item)
+            reporter.follower.apply(item)
             if is_progress(item):
                 report_waits(item, reported)
 
     # Uploading a directory runs an event loop, so it needs a thread in a notebook, which has a loop running.
     swarm = in_thread(analysis.swarm_request).result()
     gateway.connect()
-    with stopped_on_interrupt(gateway, lambda: watcher.start(swarm), _RESUME_ADVICE) as root:
-        watcher.wait(root, watch)
-    report = watcher.report()
-    watcher.files.write(report)
-    watcher.record_outcome(report)
+    with stopped_on_interrupt(gateway, lambda: reporter.start(swarm), _RESUME_ADVICE) as root:
+        reporter.wait(root, watch)
+    report = reporter.report()
+    reporter.files.write(report)
+    reporter.record_outcome(report)
     return report

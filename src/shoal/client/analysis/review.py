@@ -14,9 +14,9 @@ from shoal.runtime.analysis.dismissals import DISMISSALS_FILE, Dismissal, apply_
 from shoal.runtime.analysis.events import StudyLog
 from shoal.runtime.analysis.findings import Severity
 from shoal.runtime.analysis.gate import decide_gate, with_abandoned_findings
+from shoal.runtime.analysis.quote_locations import CurrentCode
 from shoal.runtime.analysis.report import Report
 from shoal.runtime.analysis.request import Request
-from shoal.runtime.analysis.tracking import CurrentCode
 from shoal.runtime.base.frozen import Frozen
 from shoal.runtime.base.text import decode
 from shoal.runtime.config.project_files import WORKING_TREE, ProjectFiles

@@ -11,10 +11,10 @@ from shoal.client.analysis.base_revision import BaseRevision
 from shoal.client.analysis.options import AnalysisOptions
 from shoal.client.analysis.read_only import read_only_settings, sandbox_hides_history, without_project_code
 from shoal.client.analysis.report_files import ReportFiles
+from shoal.client.analysis.reporter import AnalysisReporter
 from shoal.client.analysis.review import ReportReview
 from shoal.client.analysis.saved_options import SavedOptions
 from shoal.client.analysis.selection import check_patterns, locate, without_baseline
-from shoal.client.analysis.watcher import AnalysisWatcher
 from shoal.client.output import note
 from shoal.client.output_files import STANDARD_OUTPUT
 from shoal.client.starting import new_id, new_swarm
@@ -41,7 +41,7 @@ GATE_NOTICE = (
 class Analysis:
     """One analysis of the client's directory, which may be a file. Creating it checks the options and spends nothing.
 
-    The caller creates the swarm from `swarm_request`, and then follows it with `watcher`.
+    The caller creates the swarm from `swarm_request`, and then follows it with `reporter`.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Analysis:
             max_steps=client.settings.max_steps,
             reminder_request=new_id(),
         )
-        self.watcher = AnalysisWatcher(client, saved, report_files)
+        self.reporter = AnalysisReporter(client, saved, report_files)
 
     @classmethod
     def open(

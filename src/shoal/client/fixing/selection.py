@@ -9,8 +9,8 @@ from pathlib import Path
 
 from shoal.runtime.analysis.dismissals import DISMISSALS_FILE
 from shoal.runtime.analysis.identity import ID_DIGITS, with_ids
+from shoal.runtime.analysis.quote_locations import CurrentCode, quoted_in
 from shoal.runtime.analysis.report import Report, ReportedFinding
-from shoal.runtime.analysis.tracking import CurrentCode, quoted_in
 from shoal.runtime.base.text import one_line
 from shoal.runtime.errors import UsageError
 from shoal.runtime.repo.repository import Repo

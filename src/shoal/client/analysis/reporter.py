@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from shoal.client.analysis.follower import StudyFollower
 from shoal.client.analysis.report_files import ReportFiles
 from shoal.client.analysis.saved_options import SavedOptions, delete_options, save_options
 from shoal.client.analysis.saved_reports import save_report, saved_version
+from shoal.client.analysis.study_follower import StudyFollower
 from shoal.client.output import note
 from shoal.client.transport import GatewayClient
 from shoal.runtime.analysis.events import StudyBegun
@@ -23,7 +23,7 @@ REMINDER = (
 )
 
 
-class AnalysisWatcher:
+class AnalysisReporter:
     """The caller calls `wait` and `report`, gives the report to the user, and then calls `record_outcome`."""
 
     def __init__(self, client: GatewayClient, options: SavedOptions, files: ReportFiles) -> None:
