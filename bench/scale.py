@@ -21,6 +21,7 @@ from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.fleet import Node
 from shoal.runtime.supervisor.supervisor import Supervisor
 from shoal.runtime.supervisor.swarm_views import SwarmViews
+from tests.support.empty_fleet import EmptyFleet
 from tests.support.memory_store import MemoryStore
 from tests.support.swarms import swarm_config
 
@@ -43,10 +44,8 @@ class CompressedStore(MemoryStore):
         return data and zlib.decompress(data)
 
 
-class FakeFleet:
+class FakeFleet(EmptyFleet):
     """A fleet of simulated nodes. Each agent on it runs `behave(service, lease)`."""
-
-    autoscaler = None
 
     def __init__(self, behave):
         self.behave = behave
@@ -57,12 +56,6 @@ class FakeFleet:
 
     async def start(self, node):
         return FakeWorker(self, node)
-
-    async def surviving_workers(self, generation):
-        return []
-
-    async def remove_folders(self, swarms):
-        pass
 
 
 class FakeWorker:

@@ -18,25 +18,13 @@ from shoal.runtime.supervisor import loaded_swarm
 from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.supervisor import Supervisor
 from shoal.runtime.swarm.state import SWARM_LOG
+from tests.support.empty_fleet import EmptyFleet
 from tests.support.memory_store import MemoryStore
 from tests.support.swarms import swarm_config
 
 ITEMS = 40
 TASK = Task(prompt=Value.of_text("go"))
 REQUEST = MapRequest(id="1-item", task=TASK, items=[Value.of_text(f"{n}") for n in range(ITEMS)], concurrency=5)
-
-
-class NoNodes:
-    autoscaler = None
-
-    async def nodes(self):
-        return []
-
-    async def surviving_workers(self, generation):
-        return []
-
-    async def remove_folders(self, swarms):
-        pass
 
 
 class Rig:
@@ -46,7 +34,9 @@ class Rig:
         self.store = MemoryStore()
 
     async def start_supervisor(self):
-        self.supervisor = await Supervisor.start(self.store, NoNodes(), time.time, SupervisorConfig("d", "h"), Waits())
+        self.supervisor = await Supervisor.start(
+            self.store, EmptyFleet(), time.time, SupervisorConfig("d", "h"), Waits()
+        )
         self.maps, self.users = self.supervisor.maps, self.supervisor.users
 
     async def half_done(self, call):
