@@ -139,7 +139,7 @@ def web():
 def web_picture():
     """Regenerate docs/images/web.png."""
     _, objects = finished_audit(48)
-    with fresh_shoal(SHOAL_PRICE="3,15", SHOAL_USER="ann") as shoal, chromium() as browser:
+    with fresh_shoal(SHOAL_PRICE="3,15", SHOAL_USER="analyst") as shoal, chromium() as browser:
         fill_store(shoal, objects)
         for name, step, budget in (
             ("release-notes", Say("Done."), "0.5"),

@@ -33,7 +33,7 @@ def shows(page, selector, text):
 
 
 def test_a_reply_and_output_stream_as_text_and_the_user_sends_and_answers(shoal, model, browser):
-    shoal.env |= {"SHOAL_USER": "ann", "PRIVATE": "a-private-variable"}
+    shoal.env |= {"SHOAL_USER": "analyst", "PRIVATE": "a-private-variable"}
     name, _ = shoal.detach(
         f"print({MARKUP!r}, flush=True)\n{WAIT_FOR_FILE}",
         "print(await rlm.ask_user('Which one?', ['left', 'right']), await rlm.ask_user('Why?'))",
@@ -43,7 +43,9 @@ def test_a_reply_and_output_stream_as_text_and_the_user_sends_and_answers(shoal,
         answers = []
         page.on("requestfinished", lambda request: answers.append(request.response()))
         shows(page, "#draft pre", MARKUP)
-        assert web.token not in page.url and not page.context.cookies() and "owned by ann" in page.inner_text("#about")
+        assert (
+            web.token not in page.url and not page.context.cookies() and "owned by analyst" in page.inner_text("#about")
+        )
         (shoal.project / "go").touch()
         page.click(".question >> text=right")
         page.get_by_label("Your answer").fill("because")
@@ -69,7 +71,7 @@ def test_the_user_approves_rejects_and_raises_anothers_budget_in_a_narrow_window
     shoal.env["SHOAL_PRICE"] = "3,15"
     steps = ("open('first', 'w')  # \u202e", "open('second', 'w')", Say("finished"))
     asking, prompt = shoal.detach(*steps, flags=["--permissions", "ask"])
-    shoal.env["SHOAL_USER"] = "bob"
+    shoal.env["SHOAL_USER"] = "reviewer"
     limited, _ = shoal.detach(Say("paid for"), flags=["--max-tokens", "100"])
     del shoal.env["SHOAL_USER"]
     with served(shoal, asking) as web, live_page(browser, web.url, 380, 700, color_scheme="dark") as page:
@@ -90,7 +92,7 @@ def test_the_user_approves_rejects_and_raises_anothers_budget_in_a_narrow_window
         shows(page, "#paused", "its limit of 100 tokens")
         assert page.evaluate("document.querySelector('main').scrollWidth") == 380
         page.click("#resume")
-        shows(page, "#confirm", "belongs to bob")
+        shows(page, "#confirm", "belongs to reviewer")
         page.click("#confirm-button")
         page.fill("#confirm-number", "500000")
         page.keyboard.press("Enter")

@@ -22,11 +22,11 @@ from tests.support.memory_store import MemoryStore
 
 def test_two_homes_of_one_account_name_are_two_users_and_sudo_keeps_a_name(tmp_path, monkeypatch):
     monkeypatch.delenv("SUDO_USER", raising=False)
-    monkeypatch.setenv("LOGNAME", "CORP\\ann lee")
+    monkeypatch.setenv("LOGNAME", "CORP\\data analyst")
     first, again, second = (user_name.remote_name(Home(tmp_path / name)) for name in "aab")
-    assert first == again != second and settings.checked("user", first).startswith("CORP_ann_lee@")
-    monkeypatch.setenv("SUDO_USER", "ben")
-    assert user_name.account_name() == "ben"
+    assert first == again != second and settings.checked("user", first).startswith("CORP_data_analyst@")
+    monkeypatch.setenv("SUDO_USER", "reviewer")
+    assert user_name.account_name() == "reviewer"
 
 
 @pytest.mark.parametrize("address", ["head:7433", "http://head:7433", "https://head:99999", "https://me:pw@head"])
@@ -84,7 +84,7 @@ async def test_a_route_that_declares_nothing_is_for_administrators():
 async def test_a_persons_logins_do_not_run_on_the_daemons_machine():
     gateway = Gateway(type("Config", (), {"store": "file:///store"}), None, None)
     caller = Caller(keys={"url": ""}, environment={}, logins={"url": Login("aws", "", "/")})
-    own, persons = (gateway.credentials(Identity("ann", kind), caller) for kind in ("admin", "person"))
+    own, persons = (gateway.credentials(Identity("analyst", kind), caller) for kind in ("admin", "person"))
     assert own.logins and own.may_use_node_logins
     assert not (persons.logins or persons.keys or persons.may_use_node_logins)
 
@@ -94,14 +94,14 @@ async def test_a_token_is_refused_at_once_even_if_the_store_fails_and_revoking_c
         raise StoreUnavailable("down")
 
     store = MemoryStore()
-    await TokenStore(store).create(token_hash("secret"), "ann", "person")
+    await TokenStore(store).create(token_hash("secret"), "analyst", "person")
     await (tokens := TokenStore(store)).load()
-    assert tokens.identify("secret") == Identity("ann", "person")
+    assert tokens.identify("secret") == Identity("analyst", "person")
     with pytest.raises(UsageError, match="has a token of the kind person"):
-        await tokens.create(token_hash("other"), "ann", "admin")
+        await tokens.create(token_hash("other"), "analyst", "admin")
     with monkeypatch.context() as outage, pytest.raises(StoreUnavailable, match="revoke it again"):
         outage.setattr(store, "delete", fail)
-        await tokens.delete(tokens.refuse("ann"))
+        await tokens.delete(tokens.refuse("analyst"))
     assert tokens.identify("secret") is None
-    await tokens.delete(tokens.refuse("ann"))
+    await tokens.delete(tokens.refuse("analyst"))
     assert not store.objects

@@ -88,50 +88,57 @@ def listed(person):
 
 def test_secrets_never_cross_through_a_crash_with_personal_tokens_or_the_shared_one(team):
     shared = (team.head.home / "cluster-token").read_text()
-    tokens = {"ann": team.token("ann"), "ben": team.token("ben"), "cat": shared, "dan": shared}
+    tokens = {
+        "analyst": team.token("analyst"),
+        "reviewer": team.token("reviewer"),
+        "tester": shared,
+        "operator": shared,
+    }
     people = {name: team.laptop(name, token) for name, token in tokens.items()}
     prompts = {name: team.start_blocked(person, name) for name, person in people.items()}
-    prompts["left"] = team.start_blocked(people["cat"], "left")
-    people["cat"]("stop", "left")
+    prompts["left"] = team.start_blocked(people["tester"], "left")
+    people["tester"]("stop", "left")
     team.head.kill_all()
     team.head = team.new_head("new-head")
     team.head.env["SHOAL_TOKEN"] = shared
     assert "resumed" not in team.head("up", "--take-over").stderr
-    assert "as its owner, ann;" in team.head.agents()["ann"]["reason"]
+    assert "as its owner, analyst;" in team.head.agents()["analyst"]["reason"]
 
-    people["dan"]("send", "cat", "A message from someone else brings no keys.")
-    for name in ("dan", "ben", "cat", "ann"):
-        assert team.head.agents()[name]["outcome"] == "paused" or name == "dan"  # his message has resumed his own
+    people["operator"]("send", "tester", "A message from someone else brings no keys.")
+    for name in ("operator", "reviewer", "tester", "analyst"):
+        # The operator's message has resumed the operator's own swarm.
+        assert team.head.agents()[name]["outcome"] == "paused" or name == "operator"
         assert people[name]("wait", name).stdout.strip() == f"['secret-of-{name}']"
         assert team.keys_used_for(prompts[name]) == {f"sk-key-of-{name}"}
 
     keyless = team.laptop("keyless", shared)
     del keyless.env["SHOAL_BASE_URL"]
     assert "to take it over you need a key" in keyless.refusal("resume", "left")
-    taken = people["dan"]("resume", "left")
-    assert "you (ubuntu@" in taken.stderr and taken.stdout.strip() == "['secret-of-dan']"
+    taken = people["operator"]("resume", "left")
+    assert "you (ubuntu@" in taken.stderr and taken.stdout.strip() == "['secret-of-operator']"
     rows = listed(team.head)
-    assert rows["left"]["owner"] == rows["dan"]["owner"] != rows["cat"]["owner"]
-    assert people["cat"]("py", "left", PRINT_SECRETS).stdout.strip() == "['secret-of-dan']"  # hers are not added
+    assert rows["left"]["owner"] == rows["operator"]["owner"] != rows["tester"]["owner"]
+    # The tester's secrets are not added.
+    assert people["tester"]("py", "left", PRINT_SECRETS).stdout.strip() == "['secret-of-operator']"
     stored = b"".join(file.read_bytes() for file in (team.folder / "store").rglob("*") if file.is_file())
     assert not any(secret.encode() in stored for secret in ("sk-key-of-", *tokens.values()))
 
 
 def test_a_person_reaches_nothing_of_anothers(team):
-    eve, token = team.laptop("eve", team.token("eve")), team.token("fay")
-    fay = team.laptop("fay", token)
-    made = "rlm.harness.create('memory', 'plan', 'of eve'); await rlm.cache.put({'k': 1}); rlm.finish('x' * 5000)"
-    eve("run", team.model.script(made), "--name", "eves")
-    eve("schedule", "add", "eves", "Later.", "--cron", "0 9 1 1 *")
-    swarm = listed(eve)["eves"]["id"]
-    with team.open(eve.env["SHOAL_TOKEN"], "GET", "/v1/agent/watch?agent=eves") as stream:
+    author, token = team.laptop("author", team.token("author")), team.token("outsider")
+    outsider = team.laptop("outsider", token)
+    made = "rlm.harness.create('memory', 'plan', 'of author'); await rlm.cache.put({'k': 1}); rlm.finish('x' * 5000)"
+    author("run", team.model.script(made), "--name", "authors-swarm")
+    author("schedule", "add", "authors-swarm", "Later.", "--cron", "0 9 1 1 *")
+    swarm = listed(author)["authors-swarm"]["id"]
+    with team.open(author.env["SHOAL_TOKEN"], "GET", "/v1/agent/watch?agent=authors-swarm") as stream:
         blob = json.loads(stream.readline()[6:])["result"]["value"]["blob"]
-    with team.open(eve.env["SHOAL_TOKEN"], "GET", "/v1/timers") as response:
+    with team.open(author.env["SHOAL_TOKEN"], "GET", "/v1/timers") as response:
         (timer,) = json.load(response)
 
     for route in vars(routes).values():
         if isinstance(route, routes.Route | routes.StreamRoute):
-            for agent in ("eves", swarm):
+            for agent in ("authors-swarm", swarm):
                 status = team.status_of(token, getattr(route, "method", "GET"), f"/v1/{route.path}?agent={agent}")
                 assert status == (403 if route.access == "admin" else 404), route.path
     for method, path, body in [
@@ -141,7 +148,9 @@ def test_a_person_reaches_nothing_of_anothers(team):
     ]:
         with team.open(token, method, f"/v1/{path}", body) as response:
             text = response.read().decode()
-            assert response.status == 200 and "eves" not in text and swarm not in text and "true}" not in text, path
+            assert (
+                response.status == 200 and "authors-swarm" not in text and swarm not in text and "true}" not in text
+            ), path
     stolen = {"kind": "text", "blob": blob}
     new = {"id": "0" * 10, "directory": "/", "caller": {"keys": {}, "environment": {}}}
     new["settings"] = {"model": "compatible/scripted", "base_url": team.model.url}
@@ -149,46 +158,49 @@ def test_a_person_reaches_nothing_of_anothers(team):
     assert team.status_of(token, "POST", "/v1/swarms", new | {"context": stolen}) == 403
     assert team.status_of(token, "POST", "/v1/swarms", new | {"id": swarm}) == 400
     assert team.status_of(token, "POST", "/v1/swarms", new | {"name": swarm}) == 200
-    assert team.status_of(token, "POST", "/v1/harness/entries", {"where": {"swarm": "eves"}}) == 404
+    assert team.status_of(token, "POST", "/v1/harness/entries", {"where": {"swarm": "authors-swarm"}}) == 404
     assert team.status_of(token, "POST", f"/v1/board/stop-map?map={swarm}-item") == 404
-    assert eve("py", swarm, PRINT_SECRETS).stdout.strip() == "['secret-of-eve']"
+    assert author("py", swarm, PRINT_SECRETS).stdout.strip() == "['secret-of-author']"
 
-    fay.project = eve.project
-    fay("harness", "create", "memory", "hint", "of fay", "--scope", "user")
+    outsider.project = author.project
+    outsider("harness", "create", "memory", "hint", "of outsider", "--scope", "user")
     look = "print([entry.title for entry in rlm.harness.list('memory')], await rlm.cache.get(['k']))"
-    assert fay.cell(look) == "['hint'] {}" and eve("py", "eves", look).stdout.strip() == "['plan'] {'k': 1}"
+    assert (
+        outsider.cell(look) == "['hint'] {}"
+        and author("py", "authors-swarm", look).stdout.strip() == "['plan'] {'k': 1}"
+    )
     assert "hint" not in team.head("harness", "list").stdout
     scraper = team.token("prometheus", "metrics")
     assert team.status_of(scraper, "GET", "/v1/status") == team.status_of(token, "GET", "/metrics") == 403
 
 
 def test_revoking_ends_streams_and_takes_back_the_keys(team):
-    first, second = team.token("gus"), team.token("gus")
-    gus = team.laptop("gus", first)
-    prompt = team.start_blocked(gus, "guss")
-    team.head("pause", "guss")
-    assert "that user's keys and environment, not yours" in team.head("resume", "guss", "--detach").stderr
-    older = next(one for one in json.loads(team.head("token", "list", "--json").stdout) if one["name"] == "gus")
-    with team.open(first, "GET", "/v1/agent/follow?agent=guss") as stream:
+    first, second = team.token("leaver"), team.token("leaver")
+    leaver = team.laptop("leaver", first)
+    prompt = team.start_blocked(leaver, "leavers-swarm")
+    team.head("pause", "leavers-swarm")
+    assert "that user's keys and environment, not yours" in team.head("resume", "leavers-swarm", "--detach").stderr
+    older = next(one for one in json.loads(team.head("token", "list", "--json").stdout) if one["name"] == "leaver")
+    with team.open(first, "GET", "/v1/agent/follow?agent=leavers-swarm") as stream:
         stream.readline()
         assert "paused" not in team.head("token", "revoke", older["id"]).stderr
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             stream.read()
-    assert "has been revoked" in gus.refusal("ls") and team.status_of(second, "GET", "/v1/agents") == 200
+    assert "has been revoked" in leaver.refusal("ls") and team.status_of(second, "GET", "/v1/agents") == 200
 
-    assert "paused guss" in team.head("token", "revoke", "gus").stderr
-    assert (row := team.head.agents()["guss"])["outcome"] == "paused" and row["kernel_pid"] is None
-    third = team.token("gus")
-    with team.open(third, "GET", "/v1/agent/follow?agent=guss") as stream:
-        assert team.head("resume", "guss").stdout.strip() == f"['secret-of-{team.head.home.name}']"
+    assert "paused leavers-swarm" in team.head("token", "revoke", "leaver").stderr
+    assert (row := team.head.agents()["leavers-swarm"])["outcome"] == "paused" and row["kernel_pid"] is None
+    third = team.token("leaver")
+    with team.open(third, "GET", "/v1/agent/follow?agent=leavers-swarm") as stream:
+        assert team.head("resume", "leavers-swarm").stdout.strip() == f"['secret-of-{team.head.home.name}']"
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             stream.read()
-    assert team.status_of(third, "GET", "/v1/agent/log?agent=guss") == 404
+    assert team.status_of(third, "GET", "/v1/agent/log?agent=leavers-swarm") == 404
     assert team.model.requests(prompt)[-1].key == team.head.env["SHOAL_API_KEY"]
 
 
 def test_the_client_checks_the_certificate(team):
-    laptop = team.laptop("hal", "any")
+    laptop = team.laptop("visitor", "any")
     laptop.env["SHOAL_GATEWAY"] = f"https://127.0.0.1:{team.port}"
     assert "mismatch" in laptop.refusal("ls")
     laptop.env |= {"SHOAL_GATEWAY": f"https://localhost:{team.port}", "SHOAL_GATEWAY_CA": ""}

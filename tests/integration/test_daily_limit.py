@@ -20,7 +20,7 @@ def test_concurrent_swarms_stay_within_a_daily_limit_through_a_kill_and_finish_w
     assert "not 'lots'" in shoal.refusal("daily-limit", "lots")
     assert "$0.25" in shoal("daily-limit", limit).stdout
     assert "has no known price" in shoal.refusal("run", "Say hello.")
-    shoal.env |= {"SHOAL_PRICE": "2,10", "SHOAL_MAX_OUTPUT": "500", "SHOAL_USER": "ann"}
+    shoal.env |= {"SHOAL_PRICE": "2,10", "SHOAL_MAX_OUTPUT": "500", "SHOAL_USER": "analyst"}
     steps = ["await rlm.ask_all([f'{n} ' + 'x' * 2000 for n in range(4)])", *["await asyncio.sleep(0.05)"] * 20]
     names = [shoal.detach("import asyncio", *steps, "rlm.finish(7)")[0] for _ in range(3)]
 
@@ -38,24 +38,26 @@ def test_concurrent_swarms_stay_within_a_daily_limit_through_a_kill_and_finish_w
     own_cost = json.loads(shoal("usage", "--json").stdout)["models"]["compatible/scripted"]["cost"]
     shoal("rm", *names)
     rows = json.loads(shoal("usage", "--by-person", "--json").stdout)["usage"]
-    assert {row["person"] for row in rows} == {"ann"}
+    assert {row["person"] for row in rows} == {"analyst"}
     assert own_cost - 1e-9 <= sum(row["cost"] for row in rows) <= dollars_billed(shoal.model) + 1e-9
 
 
 def test_a_person_sees_only_their_own_figures_and_cannot_raise_their_limit(own_shoal, tmp_path):
     admin, (port,) = own_shoal, free_ports(1)
     admin.env |= {"SHOAL_GATEWAY_PORT": str(port), "SHOAL_PRICE": "2,10", "SHOAL_USER": "boss"}
-    ann = Shoal(tmp_path / "ann", tmp_path / "ann's project", admin.model)
-    token = admin("token", "create", "ann").stdout.strip()
-    ann.env |= {"SHOAL_GATEWAY": f"localhost:{port}", "SHOAL_TOKEN": token, "SHOAL_PRICE": "2,10"}
-    admin("daily-limit", "0.02", "--person", "ann")
+    analyst = Shoal(tmp_path / "analyst", tmp_path / "analyst's project", admin.model)
+    token = admin("token", "create", "analyst").stdout.strip()
+    analyst.env |= {"SHOAL_GATEWAY": f"localhost:{port}", "SHOAL_TOKEN": token, "SHOAL_PRICE": "2,10"}
+    admin("daily-limit", "0.02", "--person", "analyst")
     admin.run(Say("done"))
-    reason = ann.refusal("run", admin.model.script("1"), "--name", "first", code=3)
-    assert "ann's daily limit of $0.02" in reason and "`shoal daily-limit USD --person ann`" in reason
+    reason = analyst.refusal("run", admin.model.script("1"), "--name", "first", code=3)
+    assert "analyst's daily limit of $0.02" in reason and "`shoal daily-limit USD --person analyst`" in reason
     calls = len(admin.model.seen)
-    assert "ann's daily limit" in ann.refusal("fork", "first", "Go on.", code=3) and len(admin.model.seen) == calls
-    assert "administrator" in ann.refusal("daily-limit", "100", "--person", "ann")
-    for viewer, people in ((ann, {"ann"}), (admin, {"ann", "boss"})):
+    assert (
+        "analyst's daily limit" in analyst.refusal("fork", "first", "Go on.", code=3) and len(admin.model.seen) == calls
+    )
+    assert "administrator" in analyst.refusal("daily-limit", "100", "--person", "analyst")
+    for viewer, people in ((analyst, {"analyst"}), (admin, {"analyst", "boss"})):
         usage = json.loads(viewer("usage", "--by-person", "--json").stdout)["usage"]
         limits = json.loads(viewer("daily-limit", "--json").stdout)["people"]
         assert {row["person"] for row in usage} == {row["person"] for row in limits} == people

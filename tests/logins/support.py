@@ -20,7 +20,7 @@ from tests.runtime.models.fake_provider import PRICE
 def credentials_of(client):
     caller = TypeAdapter(Caller).validate_json(json.dumps(client.caller, default=vars))
     gateway = SimpleNamespace(config=SimpleNamespace(store="file:///store"))
-    return Gateway.credentials(gateway, Identity("ann", is_local=True), caller)
+    return Gateway.credentials(gateway, Identity("analyst", is_local=True), caller)
 
 
 @contextlib.asynccontextmanager

@@ -33,8 +33,8 @@ from tests.support.swarms import swarm_config
 DAY_SECONDS = 60
 PERMIT_SECONDS = 15
 """A call may begin this long after it was permitted, so a lower limit is checked only after that."""
-REMOVED, LATER, BOBS = "0000000002", "0000000003", "0000000004"
-OWNERS = {SWARM: "ann", REMOVED: "ann", LATER: "ann", BOBS: "bob"}
+REMOVED, LATER, OF_REVIEWER = "0000000002", "0000000003", "0000000004"
+OWNERS = {SWARM: "analyst", REMOVED: "analyst", LATER: "analyst", OF_REVIEWER: "reviewer"}
 ROWS = 12
 STEPS = 3
 
@@ -111,11 +111,11 @@ class DailyLimitScenario:
             self.violations += self.stored[swarm].violations(self.billed_to_swarm[swarm])
 
     async def set_limits(self, tokens):
-        people = {"daemon": [None], "default": ["ann", "bob"], "person": ["ann"]}
+        people = {"daemon": [None], "default": ["analyst", "reviewer"], "person": ["analyst"]}
         wanted = {person: tokens * (1.5 if person is None else 1) for scope in self.scopes for person in people[scope]}
         self.limits = {person: max(limit, wanted[person]) for person, limit in self.limits.items()}
         for scope in self.scopes:
-            await self.spending.set_limit(scope, "ann", wanted[people[scope][0]] / MILLION)
+            await self.spending.set_limit(scope, "analyst", wanted[people[scope][0]] / MILLION)
         await asyncio.sleep(PERMIT_SECONDS)
         self.limits = wanted
 
@@ -144,7 +144,9 @@ class DailyLimitScenario:
         shown = Counter({(row["day"], row["person"]): row["calls"] for row in rows})
         assert shown >= self.reported_calls, f"usage shrank from {self.reported_calls} to {shown}"
         self.reported_calls = shown
-        return {person: sum(row["calls"] for row in rows if row["person"] == person) for person in ("ann", "bob")}
+        return {
+            person: sum(row["calls"] for row in rows if row["person"] == person) for person in ("analyst", "reviewer")
+        }
 
     async def run(self):
         cluster = self.cluster
@@ -152,17 +154,17 @@ class DailyLimitScenario:
             await self.set_limits(self.rng.choice((6000, 12_000, 40_000)))
         await asyncio.sleep(self.rng.random() * DAY_SECONDS)
         await self.start(REMOVED)
-        await self.start(BOBS)
-        await start_ask_map(cluster, self.config, ROWS, 6, user="ann")
+        await self.start(OF_REVIEWER)
+        await start_ask_map(cluster, self.config, ROWS, 6, user="analyst")
         changing = asyncio.ensure_future(self.change_limits())
         await self.check_usage()
-        own_calls = Counter(ann=await self.finish(REMOVED))
+        own_calls = Counter(analyst=await self.finish(REMOVED))
         await self.check_usage()
         await asyncio.sleep(3)  # a late copy of the request that created it would create it again
         with contextlib.suppress(UnknownAgent):  # a request that is repeated finds it gone
             await cluster.cleaner.remove(REMOVED)
         await self.start(LATER)
-        for swarm in (LATER, BOBS, SWARM):
+        for swarm in (LATER, OF_REVIEWER, SWARM):
             await self.check_usage()
             own_calls[OWNERS[swarm]] += await self.finish(swarm)
         await changing

@@ -49,7 +49,7 @@ class Team:
         config = swarm_config(idle_unload=self.idle_unload)
         return config.model_copy(update={"model": config.model.model_copy(update={"price": price})})
 
-    async def start(self, number, owner="ann", price=PRICE):
+    async def start(self, number, owner="analyst", price=PRICE):
         credentials = self.cluster.supervisor_config.credentials[f"{number}"] = Credentials({}, {}, user=owner)
         task = Task(prompt=Value.of_text("go"))
         await self.users.create_swarm(f"{number}", f"s{number}", self.config(price), task, credentials)
@@ -86,14 +86,16 @@ async def test_swarms_use_up_a_persons_limit_together_and_continue_at_midnight(t
     for number in (1, 2, 3):
         await team.start(number)
     for pause in await team.pauses(1, 2, 3):
-        assert "ann's daily limit of $10: $10.0000 is counted" in pause.reason
-    await team.start(4, "bob")
-    assert "bob's daily limit" in (await team.pauses(4))[0].reason
+        assert "analyst's daily limit of $10: $10.0000 is counted" in pause.reason
+    await team.start(4, "reviewer")
+    assert "reviewer's daily limit" in (await team.pauses(4))[0].reason
     await team.until_tomorrow()
     await asyncio.sleep(30)
     assert list(team.billed.values()) == [20, 20] and all(await team.pauses(1, 2, 3, 4))
-    rows = await team.spending.usage("bob", 30)
-    assert [(row["day"], row["person"], row["cost"]) for row in rows] == [(iso_date(d), "bob", 10) for d in team.billed]
+    rows = await team.spending.usage("reviewer", 30)
+    assert [(row["day"], row["person"], row["cost"]) for row in rows] == [
+        (iso_date(d), "reviewer", 10) for d in team.billed
+    ]
     assert len(await team.spending.usage(None, 1)) == 2
 
 
@@ -102,13 +104,13 @@ async def test_the_daemons_limit_covers_everyone_and_raising_it_continues_the_wo
     await team.spending.set_limit("default", "", 100)
     await team.spending.set_limit("daemon", "", 5)
     await team.start(1)
-    await team.start(2, "bob")
+    await team.start(2, "reviewer")
     assert all("the daemon's daily limit" in pause.reason for pause in await team.pauses(1, 2))
     await team.spending.set_limit("daemon", "", 9)
     assert all(await team.pauses(1, 2)) and team.billed.total() == 9
     await team.spending.set_limit("daemon", "", 3)
     assert all("limit of $3: $9.0000 is counted" in pause.reason for pause in await team.pauses(1, 2))
-    assert [pause["swarm"] for pause in await team.spending.pauses("bob")] == ["s2"]
+    assert [pause["swarm"] for pause in await team.spending.pauses("reviewer")] == ["s2"]
 
 
 @with_team
@@ -118,7 +120,7 @@ async def test_a_limit_that_is_set_during_calls_counts_them_though_the_superviso
         await team.start(number)
     await asyncio.sleep(20)
     limit = team.billed.total() + 2
-    await team.spending.set_limit("person", "ann", limit)
+    await team.spending.set_limit("person", "analyst", limit)
     team.cluster.supervisor_process.kill()
     await team.start(4)
     assert all(await team.pauses(1, 2, 3, 4)) and team.billed.total() == limit == await team.counted()
@@ -192,7 +194,7 @@ async def test_a_swarm_that_was_stopped_at_the_limit_takes_a_task_the_next_day(t
     await team.users.stop("s1")
     await team.until_tomorrow()
     team.last_call = 3
-    await team.users.grant_credentials("1", Credentials({}, {}, user="ann"))
+    await team.users.grant_credentials("1", Credentials({}, {}, user="analyst"))
     await team.users.instruct("s1", "again", Instruction(text=Value.of_text("again")))
     assert (await team.swarms.end(1)).result.outcome == "done"
 
@@ -201,12 +203,12 @@ async def test_a_swarm_that_was_stopped_at_the_limit_takes_a_task_the_next_day(t
 async def test_a_model_with_no_price_pauses_a_running_swarm_and_is_refused_for_a_new_one(team):
     await team.start(1, price=None)
     await asyncio.sleep(5)
-    await team.spending.set_limit("person", "ann", 1000)
+    await team.spending.set_limit("person", "analyst", 1000)
     assert "compatible/test has no known price" in (await team.pauses(1))[0].reason
     with pytest.raises(UsageError, match=r"compatible/test has no known price.*SHOAL_PRICE"):
         await team.start(2, price=None)
     team.last_call = team.calls + 1
-    await team.spending.set_limit("person", "ann", None)
+    await team.spending.set_limit("person", "analyst", None)
     assert (await team.swarms.end(1)).result.outcome == "done"
 
 

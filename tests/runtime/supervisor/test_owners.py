@@ -48,14 +48,14 @@ class OwnedSwarm(VirtualSwarms):
 def test_only_the_owners_credentials_resume_a_swarm():
     async def main():
         swarm = OwnedSwarm()
-        await swarm.create("ann")
+        await swarm.create("analyst")
         await swarm.crash()
-        assert await swarm.offer(Identity("ben", is_local=True)) == {}
-        await swarm.users.grant_credentials("1", credentials_of("ben"))
+        assert await swarm.offer(Identity("reviewer", is_local=True)) == {}
+        await swarm.users.grant_credentials("1", credentials_of("reviewer"))
         await swarm.users.resume("s1", {})
         assert (await swarm.end()).pause.cause.code == "credentials"
-        assert await swarm.offer(Identity("ann", "person")) == {"1": "s1"}
-        assert await swarm.result() == 1 and swarm.users_seen == ["ann", "ann"]
+        assert await swarm.offer(Identity("analyst", "person")) == {"1": "s1"}
+        assert await swarm.result() == 1 and swarm.users_seen == ["analyst", "analyst"]
 
     clock.run(main)
 
@@ -66,10 +66,10 @@ def test_a_swarm_with_no_owner_goes_to_the_first_local_user_and_stays_theirs():
         await swarm.create(None)
         await swarm.crash()
         assert await swarm.offer(Identity("remote")) == {}
-        assert await swarm.offer(Identity("ann", is_local=True)) == {"1": "s1"}
+        assert await swarm.offer(Identity("analyst", is_local=True)) == {"1": "s1"}
         await swarm.crash()
-        assert await swarm.offer(Identity("ben", is_local=True)) == {}
-        assert (await swarm.rows())["s1"]["owner"] == "ann"
+        assert await swarm.offer(Identity("reviewer", is_local=True)) == {}
+        assert (await swarm.rows())["s1"]["owner"] == "analyst"
 
     clock.run(main)
 
@@ -77,18 +77,20 @@ def test_a_swarm_with_no_owner_goes_to_the_first_local_user_and_stays_theirs():
 def test_a_new_owner_finds_no_agent_with_the_old_keys_and_a_crash_cannot_undo_the_change():
     async def main():
         swarm = OwnedSwarm()
-        await swarm.create("ann")
-        await swarm.users.change_owner("1", "ben")
-        assert (await swarm.rows())["s1"]["pid"] is None and await swarm.offer(Identity("ann")) == {}
+        await swarm.create("analyst")
+        await swarm.users.change_owner("1", "reviewer")
+        assert (await swarm.rows())["s1"]["pid"] is None and await swarm.offer(Identity("analyst")) == {}
         log = swarm.cluster.supervisor._swarms.log
-        log.append(registry.SwarmOwnerChanged(swarm="1", owner="ann"))  # as if only the swarm's log had been written
+        log.append(
+            registry.SwarmOwnerChanged(swarm="1", owner="analyst")
+        )  # as if only the swarm's log had been written
         await log.flush()
         await swarm.crash()
-        assert await swarm.offer(Identity("ben")) and (await swarm.rows())["s1"]["owner"] == "ben"
-        assert await swarm.result() == 1 and swarm.users_seen == ["ann", "ben"]
+        assert await swarm.offer(Identity("reviewer")) and (await swarm.rows())["s1"]["owner"] == "reviewer"
+        assert await swarm.result() == 1 and swarm.users_seen == ["analyst", "reviewer"]
 
     clock.run(main)
 
 
 def test_users_share_no_copy_that_was_set_up_with_an_environment():
-    assert cache_name("tree", ExecPolicy({}, user="ann")) != cache_name("tree", ExecPolicy({}, user="ben"))
+    assert cache_name("tree", ExecPolicy({}, user="analyst")) != cache_name("tree", ExecPolicy({}, user="reviewer"))

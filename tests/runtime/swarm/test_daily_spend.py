@@ -51,14 +51,14 @@ class Time:
 @pytest.mark.parametrize("seed", range(20))
 def test_calls_that_fit_never_pass_the_limit_of_the_day_on_which_they_begin_or_end(seed):
     rng, time, limit = random.Random(seed), Time(), 0.5
-    swarms, running = [Swarm(time, "ann") for _ in range(3)], []
+    swarms, running = [Swarm(time, "analyst") for _ in range(3)], []
     by_first_day, by_last_day, refused = Counter(), Counter(), 0
     for serial in range(150):
         time.now += rng.choice((1, 1, 1, 5000))
         today, swarm = day_of(time.now), rng.choice(swarms)
         if rng.random() < 0.05:
             swarm.reload_from_checkpoint()
-        counted = sum(one.state.costs_on(today).get("ann", 0) for one in swarms)
+        counted = sum(one.state.costs_on(today).get("analyst", 0) for one in swarms)
         assert counted == pytest.approx(by_last_day[today] + sum(call[2].cost for call in running))
         if running and rng.random() < 0.45:
             swarm, number, reserved, first_day = running.pop(rng.randrange(len(running)))
@@ -82,11 +82,11 @@ def test_calls_that_fit_never_pass_the_limit_of_the_day_on_which_they_begin_or_e
     merged = DailySpend()
     for swarm in swarms:
         merged.merge(swarm.state.daily)
-    assert {day: used["ann"].cost for day, used in merged.usage.items()} == pytest.approx(dict(by_last_day))
+    assert {day: used["analyst"].cost for day, used in merged.usage.items()} == pytest.approx(dict(by_last_day))
 
 
 def test_a_paused_call_fits_exactly_when_what_it_needs_is_left():
-    rng, swarm = random.Random(0), Swarm(Time(), "ann")
+    rng, swarm = random.Random(0), Swarm(Time(), "analyst")
     for _ in range(300):
         request = random_request(rng, Price(rng.uniform(0.1, 15), rng.uniform(0.1, 75)))
         pause = swarm.fit(request, 1, rng.uniform(1, 2)).shortage.pause
@@ -96,29 +96,29 @@ def test_a_paused_call_fits_exactly_when_what_it_needs_is_left():
 
 
 def test_a_free_model_runs_when_the_limit_is_used_up_and_one_with_no_price_never_does():
-    rng, swarm = random.Random(0), Swarm(Time(), "ann")
+    rng, swarm = random.Random(0), Swarm(Time(), "analyst")
     assert swarm.fit(random_request(rng, Price(0, 0)), 1, 2).shortage is None
     pause = swarm.fit(random_request(rng, None), 1000, 0).shortage.pause
     assert "host/m has no known price" in pause.reason and pause.needed_cost is None
 
 
 def test_the_reason_promises_midnight_only_if_a_whole_day_covers_the_call():
-    request, swarm = random_request(random.Random(0)), Swarm(Time(), "ann o'hara")
+    request, swarm = random_request(random.Random(0)), Swarm(Time(), "analyst's team")
     assert "midnight" in swarm.fit(request, 1, 1).shortage.reason
     reason = swarm.fit(request, 100 / MILLION, 0).shortage.reason
-    assert "midnight" not in reason and """--person 'ann o'"'"'hara'""" in reason
+    assert "midnight" not in reason and """--person 'analyst'"'"'s team'""" in reason
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_usage_stays_with_whoever_owned_the_swarm_through_unloading_and_removal(seed):
     rng, time, known, expected = random.Random(seed), Time(), registry.Registry(), Counter()
     for id in "abc":
-        swarm = Swarm(time, "ann")
+        swarm = Swarm(time, "analyst")
         known.apply(registry.Registered(swarm=id, name=id))
         for _ in range(30):
             time.now += rng.choice((1, 1, 40_000))
             if rng.random() < 0.2:
-                swarm.rules.emit(events.OwnerChanged(owner=rng.choice(("ann", "bob"))))
+                swarm.rules.emit(events.OwnerChanged(owner=rng.choice(("analyst", "reviewer"))))
             swarm.usage += Usage(calls=1, input_tokens=1, cost=1)
             swarm.rules.record_usage(swarm.state.root, {"m": swarm.usage})
             expected[day_of(time.now), swarm.state.owner] += 1
@@ -140,13 +140,13 @@ def test_usage_stays_with_whoever_owned_the_swarm_through_unloading_and_removal(
 def test_old_days_are_forgotten():
     spend = DailySpend()
     for day in range(1, DAYS_KEPT + 10):
-        spend.advance(day, "ann", lambda: 0)
+        spend.advance(day, "analyst", lambda: 0)
         spend.add_usage({}, {"m": Usage(calls=1)})
     assert len(spend.usage) == DAYS_KEPT and iso_date(max(spend.usage)) == "1971-02-14"
 
 
 def test_a_persons_own_limit_replaces_the_default_until_it_is_removed():
-    limits = DailyLimits().with_limit("default", "", 5).with_limit("person", "ann", 0)
-    assert (limits.of_person("ann"), limits.of_person("bob")) == (0, 5)
-    assert limits.with_limit("person", "ann", None).of_person("ann") == 5
-    assert not limits.with_limit("default", "", None).apply_to("bob")
+    limits = DailyLimits().with_limit("default", "", 5).with_limit("person", "analyst", 0)
+    assert (limits.of_person("analyst"), limits.of_person("reviewer")) == (0, 5)
+    assert limits.with_limit("person", "analyst", None).of_person("analyst") == 5
+    assert not limits.with_limit("default", "", None).apply_to("reviewer")
