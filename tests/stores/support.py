@@ -31,10 +31,6 @@ class JsonAnswer(Handler):
     def do_GET(self):
         sent = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         self.server.request = f"{self.path} {self.headers} {sent}"
-        body = json.dumps(self.server.answer).encode()
-        self.send_response(200)
-        self.send_header("content-length", len(body))
-        self.end_headers()
-        self.wfile.write(body)
+        self.send(200, "application/json", json.dumps(self.server.answer))
 
     do_POST = do_GET

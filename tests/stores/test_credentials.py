@@ -100,11 +100,8 @@ class ExpiredToken(Handler):
     def do_GET(self):
         token = self.headers["x-amz-security-token"]
         fields = f"<Code>ExpiredToken</Code><Message>It has expired.</Message><Token-0>{token}</Token-0>"
-        body = f'<?xml version="1.0"?>\n<Error>{fields}<RequestId>{time.time()}</RequestId></Error>'.encode()
-        self.send_response(400)
-        self.send_header("content-length", len(body))
-        self.end_headers()
-        self.wfile.write(body)
+        body = f'<?xml version="1.0"?>\n<Error>{fields}<RequestId>{time.time()}</RequestId></Error>'
+        self.send(400, "application/xml", body)
 
 
 async def test_an_expired_session_token_gives_the_cause_and_the_cure_but_not_the_token(variables):

@@ -108,12 +108,9 @@ class MachineRole(Handler):
 
     def do_GET(self):
         keys = {"AccessKeyId": "role-key", "SecretAccessKey": "s", "Token": "t", "Expiration": YEAR_2100_TEXT}
-        body = json.dumps(keys).encode() if self.path.endswith("/role") else b"role"
+        body = json.dumps(keys) if self.path.endswith("/role") else "role"
         self.server.authorization = self.headers["authorization"]
-        self.send_response(200)
-        self.send_header("content-length", len(body))
-        self.end_headers()
-        self.wfile.write(body)
+        self.send(200, "text/plain", body)
 
     do_PUT = do_GET
 

@@ -42,11 +42,8 @@ class _IdentityProvider(Handler):
 
     def do_GET(self):
         url, key = self.server.url, self.server.key.as_dict(private=False)
-        body = json.dumps({"issuer": url, "jwks_uri": url, "keys": [key]}).encode()
-        self.send_response(200)
-        self.send_header("content-length", len(body))
-        self.end_headers()
-        self.wfile.write(body)
+        body = json.dumps({"issuer": url, "jwks_uri": url, "keys": [key]})
+        self.send(200, "application/json", body)
 
 
 class Minio:
