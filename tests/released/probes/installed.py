@@ -52,15 +52,16 @@ def python_api():
 
 def settings(folder):
     """For each setting, give its default, what its variable accepts, and whether a project file needs trust for it."""
-    # The module is not public, and its package differs between releases. The commands have imported it.
+    # These modules are not public, and their paths differ between releases. The commands have imported them.
     (module,) = [one for name, one in sys.modules.items() if name.endswith("settings") and hasattr(one, "Settings")]
+    (loader,) = [one for name, one in sys.modules.items() if name.startswith(module.__name__) and hasattr(one, "load")]
     home = next(one for name, one in sys.modules.items() if name.endswith(".home")).Home(folder / "home")
     project_file = folder / "project" / ".shoal" / "config.toml"
     project_file.parent.mkdir(parents=True)
 
     def load(name, directory, environment):
         try:
-            return getattr(module.load(home, directory, environment, {}), name)
+            return getattr(loader.load(home, directory, environment, {}), name)
         except shoal.UsageError as error:
             return error
 
