@@ -38,9 +38,9 @@ def _ask(client: GatewayClient) -> HealthResponse:
         return client.call_once(routes.HEALTH)
     except NoAnswer as error:
         return {"state": "unreachable", "reason": f"{error} within {CHECK_SECONDS:.0f} s"}
-    except Unreachable as error:
+    except Unreachable:
         if gateway:
-            return {"state": "unreachable", "reason": f"cannot reach the gateway at {gateway} ({error})"}
+            return {"state": "unreachable", "reason": client.why_unreachable()}
         if launch.running_daemon(home):
             return {"state": "starting", "reason": f"the daemon is starting or stopping; see {home.log}"}
         return {"state": "not_running", "reason": "the daemon is not running"}

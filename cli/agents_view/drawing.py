@@ -153,7 +153,7 @@ def _details(branch: TreeNode | None, now: float) -> list[Fragments]:
         return [[], []]
     row, facts = branch.row, []
     if branch.items:
-        facts.append(f"a map of {pluralize(len(branch.children), 'item')}")
+        facts.append("a map of asks" if branch.row_counts else f"a map of {pluralize(len(branch.children), 'item')}")
     if row.node:
         facts.append(f"on {row.node}")
     if row.ended_at and row.born_at:

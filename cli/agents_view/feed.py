@@ -49,7 +49,8 @@ class _SwarmRows:
         rows = {fields[0]: AgentRow(*fields) for fields in changes["agents"]}
         self.cursor, self.summary = changes["cursor"], changes.get("summary")
         self.rows = rows if changes["whole"] else self.rows | rows
-        self.branches = build_tree(self.rows.values(), [MapRow(*fields) for fields in changes["maps"]])
+        maps = [MapRow(*fields) for fields in changes["maps"]]
+        self.branches = build_tree(self.rows.values(), maps, changes.get("row_counts"))
 
 
 class Feed:

@@ -92,6 +92,10 @@ def progress(branch: TreeNode, now: float) -> Fragments:
     items = branch.items
     assert items is not None
     parts: Fragments = [("", f"{items['done']:,}/{items.total():,}")]
+    if rows := branch.row_counts:
+        parts = [("", f"{pluralize(rows['done'], 'row')} done")]
+        if rows["failed"]:
+            parts.append(("failed", f"{pluralize(rows['failed'], 'row')} failed"))
     parts += [(state, f"{items[state]:,} {state}") for state in ("failed", "stopped") if items[state]]
     if branch.asking:
         parts.append(("asking", f"{branch.asking:,} asking"))

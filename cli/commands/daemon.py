@@ -46,7 +46,7 @@ def up(foreground: bool, take_over: bool) -> None:
 
 @click.command()
 def down() -> None:
-    """Stop the daemon and all of its processes. Unfinished work continues when it next starts."""
+    """Stop this machine's daemon and all of its processes. Unfinished work continues when it next starts."""
     home = Home.find()
     client = GatewayClient(home, settings.Settings(), Path("/"), note)
     is_stopping = False
@@ -60,7 +60,10 @@ def down() -> None:
             note(loss)
         is_stopping = True
     if not (launch.stop_daemon(home, note) or is_stopping):
-        note("the daemon is not running")
+        note("no daemon is running on this machine")
+    with contextlib.suppress(UsageError):  # a setting is invalid
+        if gateway := open_client().settings.gateway:
+            note(f"`shoal down` does not use the gateway at {gateway}; to stop that daemon, run it on the head")
 
 
 @click.command()
@@ -80,7 +83,8 @@ def status(check: bool, as_json: bool) -> None:
         client.offer_store_variables()
         found = client.call_once(routes.STATUS)
     except NoAnswer as error:
-        raise ShoalError(f"{error}; try again, or stop it with `shoal down`") from None
+        where = " on the head" if client.settings.gateway else ""
+        raise ShoalError(f"{error}; try again, or stop it with `shoal down`{where}") from None
     except Unreachable:
         found = None
     if as_json:
@@ -88,7 +92,7 @@ def status(check: bool, as_json: bool) -> None:
     elif found:
         say(_describe(found))
     elif client.settings.gateway:
-        say(f"the daemon at {client.settings.gateway} is not running, or cannot be reached")
+        say(client.why_unreachable())
     elif launch.running_daemon(client.home) and Role.load(client.home).kind != "member":
         say(f"the daemon is starting or stopping; see {client.home.log}")
     else:

@@ -19,7 +19,8 @@ import click
 def results(agent: str, output: Path | None) -> int:
     """Print the results of the map with this name or id as JSON Lines, in the order of its items.
 
-    No model is called. The exit code is 1 if any item has failed or has not finished.
+    For a map that an agent started, give its path, such as audit/labels. No model is called. The exit code is 1 if
+    any item has failed or has not finished.
     """
     from shoal.cli.map.results import write_results
 

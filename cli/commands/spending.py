@@ -10,6 +10,8 @@ from shoal.cli.client import open_client
 from shoal.cli.listing import fold_usage
 from shoal.cli.options import json_option
 from shoal.cli.terminal import say, say_json, table
+from shoal.client.output import note
+from shoal.client.transport import GatewayClient
 from shoal.runtime.base import parsers
 from shoal.runtime.errors import UsageError
 from shoal.runtime.protocol import routes
@@ -19,6 +21,10 @@ from shoal.runtime.protocol.spending import DAYS_KEPT, DAYS_SHOWN, DailyLimitsRe
 
 USAGE_HEADINGS = ["CALLS", "INPUT", "CACHED", "OUTPUT", "DOLLARS"]
 NO_OWNER = "(no owner)"
+WHAT_IS_COUNTED = (
+    "The count is today's usage, plus the most that calls can have cost if they are running, "
+    "reported no usage, or may have been cut off by a crash or a stop."
+)
 
 
 @click.command()
@@ -91,7 +97,10 @@ def daily_limit(amount: str | None, person: str | None, is_default: bool, as_jso
     if amount is not None:
         scope: LimitScope = "default" if is_default else "daemon" if person is None else "person"
         request = DailyLimitRequest(scope=scope, person=person, dollars=_parse_limit(amount))
-        limits = open_client().call(routes.SET_DAILY_LIMIT, request)
+        client = open_client()
+        limits = client.call(routes.SET_DAILY_LIMIT, request)
+        if person and request.dollars is not None and not _is_known(client, person):
+            note(f"the limit is set, but no token, swarm or usage has the name {person!r}; check its spelling")
     elif person is not None or is_default:
         raise UsageError("give the limit in dollars, or none to remove it")
     else:
@@ -100,6 +109,15 @@ def daily_limit(amount: str | None, person: str | None, is_default: bool, as_jso
         say_json(limits)
     else:
         say(_limits_table(limits))
+        note(WHAT_IS_COUNTED)
+
+
+def _is_known(client: GatewayClient, person: str) -> bool:
+    return (
+        any(token["name"] == person for token in client.call(routes.LIST_TOKENS))
+        or any(used["person"] == person for used in client.call(routes.DAILY_USAGE, days=DAYS_KEPT)["usage"])
+        or any(agent.get("owner") == person for agent in client.call(routes.LIST_AGENTS))
+    )
 
 
 def _parse_limit(amount: str) -> float | None:

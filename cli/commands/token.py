@@ -80,4 +80,4 @@ def revoke(name_or_id: str) -> None:
     for one in answer["revoked"]:
         note(f"revoked the token {one['id']} of {one['name']}")
     if answer["paused"]:
-        note(f"paused {', '.join(answer['paused'])}, until the owner has a new token or `shoal resume` takes over")
+        note(f"paused {', '.join(answer['paused'])}, until the owner has a new token or an administrator takes over")

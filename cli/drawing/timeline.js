@@ -93,7 +93,7 @@ class Timeline {
     const update = (newLine) => {
       line = newLine;
       count.hidden = !row.items;
-      if (row.items) setText(count, `${formatNumber(row.items.done ?? 0)}/${formatNumber(row.children.length)}`);
+      if (row.items) setText(count, doneCount(row));
       state.className = `state small ${row.state}`;
       setText(state, row.state === "done" ? "" : row.state);
       paintLanes(canvas, line.lanes, line.height, this.track, this.times);

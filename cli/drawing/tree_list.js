@@ -14,6 +14,12 @@ function labelOf(row) {
   return row.items ? `${row.name}[]` : row.name;
 }
 
+// The items of a map of asks are chunks, so its rows are counted instead.
+function doneCount(map) {
+  if (map.row_counts) return `${pluralize(map.row_counts.done, "row")} done`;
+  return `${formatNumber(map.items.done ?? 0)}/${formatNumber(map.children.length)}`;
+}
+
 function isLargeMap(row) {
   return Boolean(row.items) && row.children.length > MAX_OPEN_MAP_ITEMS;
 }

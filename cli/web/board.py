@@ -56,6 +56,7 @@ class TreeRow(NamedTuple):
     failed: int
     unfinished: int
     items: Counter[str] | None
+    row_counts: dict[str, int] | None
     seconds_left: float | None
 
 
@@ -104,8 +105,11 @@ class Board:
     def _tree_rows(self, trees: SwarmTrees, swarm: str) -> dict[str, TreeRow]:
         """Return a swarm's rows, parents first. The feed replaces a tree only when it has changed."""
         if (root := trees.branches.get(swarm)) is not self._latest_tree[0]:
-            now = trees.now()
-            rows = {id: _tree_row(node, now) for id, node in trees.branches.items() if layout.swarm_of(id) == swarm}
+            now, summary = trees.now(), trees.summaries.get(swarm)
+            paused = summary["paused"] if summary else None
+            rows = {
+                id: _tree_row(node, now, paused) for id, node in trees.branches.items() if layout.swarm_of(id) == swarm
+            }
             self._latest_tree = (root, rows)
         return self._latest_tree[1]
 
@@ -138,15 +142,17 @@ def _swarm_state(root: TreeNode, summary: SwarmSummary | None) -> str:
     return "running" if root.unfinished and state not in ("queued", "paused") else state
 
 
-def _tree_row(node: TreeNode, now: float) -> TreeRow:
+def _tree_row(node: TreeNode, now: float, paused: str | None) -> TreeRow:
+    """`paused` is why the swarm is paused. It replaces an agent's own text, which adds advice for the command line."""
     row = node.row
+    is_paused_agent = row.state == "paused" and node.items is None and not row.ended_at
     return TreeRow(
         id=row.id,
         above_id=node.above.row.id if node.above else None,
         name=row.name,
         path=node.path,
         state=row.state,
-        doing=row.doing,
+        doing=paused if paused and is_paused_agent else row.doing,
         node=row.node,
         born_at=row.born_at,
         ended_at=row.ended_at,
@@ -157,5 +163,6 @@ def _tree_row(node: TreeNode, now: float) -> TreeRow:
         failed=node.failed,
         unfinished=node.unfinished,
         items=node.items,
+        row_counts=node.row_counts,
         seconds_left=seconds_left(node, now) if node.items else None,
     )

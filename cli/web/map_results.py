@@ -53,7 +53,7 @@ class MapResults:
 
 
 def _notice(found: SavedMap | SwarmMap) -> str | None:
-    if isinstance(found, SwarmMap) and found.stored["is_ask"] and found.stored["is_working"]:
+    if isinstance(found, SwarmMap) and found.may_lack_rows and found.stored["is_working"]:
         return "While the map runs, only the rows and columns that have been sent to the daemon are shown"
     return missing_rows_notice(found)
 

@@ -53,9 +53,10 @@ async def _serve_with_personal_token(
     """Keep the request's connection at hand, so that revoking the token can cut it off."""
     gateway, task = request.app[GATEWAY], asyncio.current_task()
     if (identity := gateway.tokens.identify(token)) is None:
+        problem = "refused the token, which is wrong or has been revoked" if token else "needs a token, and got none"
         raise TokenRefused(
-            "the gateway refused the token, which is wrong or has been revoked; set SHOAL_TOKEN to one that an "
-            "administrator made with `shoal token create`, or to the content of the head's cluster-token"
+            f"the gateway {problem}; set SHOAL_TOKEN to one that an administrator made with `shoal token create`, "
+            "or to the content of the head's cluster-token"
         )
     if task is None or request.transport is None:
         raise ConnectionResetError

@@ -37,7 +37,7 @@ POLL_SECONDS = 0.25
 CALL_SECONDS = 60.0
 IDLE_CHECK_SECONDS = 60.0
 UNLOAD_SILENCE_SECONDS = 20.0
-SHUT_DOWN = "the daemon was shut down; unfinished work goes on with the next shoal command"
+SHUT_DOWN = "the daemon was shut down; unfinished work goes on after `shoal up`"
 
 
 class Gateway:

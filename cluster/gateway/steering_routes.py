@@ -72,13 +72,16 @@ async def resume(gateway: Gateway, body: requests.ResumeRequest, query: QueryStr
     agent = await gateway.find(query.agent)
     if "max_cost" in body.limits:
         swarm_config.check_priced(agent.config.model)
-    identity, notice = query.identity, None
+    identity, notices = query.identity, []
     if not identity.owns(agent.owner):
-        notice = await _take_over_if_needed(gateway, agent, identity, body.caller)
+        notices.append(await _take_over_if_needed(gateway, agent, identity, body.caller))
         agent = await gateway.find(agent.id)
     position = await gateway.prepare_to_wake(agent, identity, body.caller)
+    if await gateway.with_timeout(gateway.supervisor.spending.must_stay_paused(agent.id)):
+        name = agent.path.partition("/")[0]
+        notices.append(f"{name} stays paused until midnight UTC, or until an administrator raises the daily limit")
     assignment = await gateway.with_timeout(gateway.supervisor.users.resume(agent.id, body.limits))
-    return {**position, "assignment": assignment, "notice": notice}
+    return {**position, "assignment": assignment, "notice": "; ".join(notices) or None}
 
 
 async def _take_over_if_needed(
@@ -87,12 +90,12 @@ async def _take_over_if_needed(
     """Take over another user's swarm, unless it can continue with its owner's keys. Returns a sentence about that."""
     name, model = agent.path.partition("/")[0], agent.config.model
     if gateway.has_usable_credentials(agent):
-        return f"{name} belongs to {agent.owner}, and continues with that user's keys and environment, not yours"
+        return f"{name} belongs to {agent.owner}, and uses that user's keys and environment, not yours"
     if not gateway.credentials(identity, caller).has_key_for(model):
         raise UsageError(f"{name} is not yours, and to take it over you need a key for {model.base_url}")
     await gateway.take_over(agent, identity)
     before = f"belonged to {agent.owner}" if agent.owner else "had no owner"
-    return f"{name} {before}; you ({identity.name}) now own it, and it runs with your keys and environment"
+    return f"{name} {before}; you ({identity.name}) now own it, and it uses your keys and environment"
 
 
 @router.route(routes.REWIND)

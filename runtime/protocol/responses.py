@@ -158,7 +158,7 @@ class Assigned(LogPosition):
 
 class Resumed(Assigned):
     notice: NotRequired[str | None]
-    """For another user's swarm, a sentence that says whose keys it runs with. Earlier daemons do not send this."""
+    """Whose keys another user's swarm uses, and whether a daily limit keeps it paused. Earlier daemons omit this."""
 
 
 class WorktreeResponse(AgentRef):
@@ -301,6 +301,8 @@ class SwarmChanges(TypedDict):
     """The fields of each `AgentRow`."""
     maps: list[list[Any]]
     """The fields of each `MapRow`."""
+    row_counts: NotRequired[dict[str, dict[str, int]]]
+    """For each map of asks, by id, how many of its rows are `done` and how many have `failed`."""
     summary: NotRequired[SwarmSummary | None]
     """This is None if the swarm cannot be read yet. A daemon of an earlier release leaves it out."""
 
@@ -418,6 +420,7 @@ class StoredMap(AgentRef):
     json_schema: NotRequired[dict[str, Any] | None]
     total_rows: NotRequired[int | None]
     """For a map of asks, how many rows its caller has, including those that were not sent."""
+    started_by_agent: NotRequired[bool]
 
 
 class StoredItem(TypedDict):

@@ -48,6 +48,7 @@ async def map_items(
         is_working=batch.pending > 0 and state.pause is None,
         json_schema=await load_json_schema(blobs, owes) if owes else None,
         total_rows=asks.total_rows if asks else None,
+        started_by_agent=user_map(state, agent) is None,
     )
     for index, id in enumerate(batch.items[cursor:], cursor):
         item = _item(state, batch, index, state.members[id])

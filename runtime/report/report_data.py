@@ -38,7 +38,7 @@ async def report_data(store: Store, agent: str, snapshot_of: Callable[[str], Awa
     intervals = await reader.intervals()
     snapshot = await snapshot_of(agent)  # read after the log, so that it includes every agent in the log
     logged = [row for row in snapshot.agents if row.id in intervals.state.members]
-    top = build_tree(logged, snapshot.maps)[agent]
+    top = build_tree(logged, snapshot.maps, snapshot.row_counts)[agent]
     agents = [tree_node for tree_node in top.walk() if tree_node.items is None]
     share = min(max(ALL_TRANSCRIPTS_CHARACTERS // len(agents), MIN_TRANSCRIPT_CHARACTERS), MAX_TRANSCRIPT_CHARACTERS)
     failed = [tree_node for tree_node in agents if tree_node.row.state == "failed"]
@@ -128,6 +128,7 @@ class _ReportBuilder:
             "state": row.state,
             "doing": clip(reason or row.doing, REASON_CHARACTERS),
             "items": None if tree_node.items is None else dict(tree_node.items),
+            "row_counts": tree_node.row_counts,
             "agents": tree_node.agents,
             "cost": tree_node.cost,
             "tokens": tree_node.tokens,

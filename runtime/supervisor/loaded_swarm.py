@@ -80,9 +80,9 @@ class LoadedSwarm:
             return self.state.pause
         reason = _missing_credentials(self.state.settings.model)
         if self.state.owner:
-            reason += f" (as its owner, {self.state.owner}; anyone else's `shoal resume` takes it over)"
+            reason += f" (as its owner, {self.state.owner}; an administrator's `shoal resume` takes it over)"
         else:
-            reason += " (on the daemon's machine; from elsewhere, `shoal resume` takes it over)"
+            reason += " (on the daemon's machine; from elsewhere, an administrator's `shoal resume` takes it over)"
         return Pause(reason=reason, cause=StopCause(code="credentials"))
 
     def may_load(self, member: AgentRecord) -> bool:
@@ -217,7 +217,7 @@ class LoadedSwarm:
 
 def _missing_credentials(model: ModelSpec) -> str:
     if not model.key_source:
-        return "it needs its user's environment again; run any shoal command"
+        return "it needs its user's environment again; run `shoal up`"
     name = model.name.partition("/")[0]
     builtin, variables = BUILTIN_PROVIDERS.get(name), f"{model.key_source} set"
     if name == "compatible":
@@ -226,4 +226,4 @@ def _missing_credentials(model: ModelSpec) -> str:
         return f"it needs the login for {model.base_url} again; run {model.key_source}"
     elif builtin and (address_variable := BASE_URL_VARIABLES.get(model.key_source)):
         variables += f", and {address_variable} as it was when the swarm started"
-    return f"it needs the key for {model.base_url} again; run any shoal command with {variables}"
+    return f"it needs the key for {model.base_url} again; run `shoal up` with {variables}"

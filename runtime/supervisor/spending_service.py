@@ -87,6 +87,12 @@ class SpendingService:
         )
         return list(itertools.islice(paused, PAUSES_LISTED))
 
+    async def must_stay_paused(self, reference: str) -> bool:
+        """Return whether a daily limit has paused this agent's swarm, and still has no room for its next call."""
+        async with self._swarms.open(self._swarms.entry(reference)) as swarm:
+            pause, daily = swarm.state.pause, self._daily.budget_of(swarm)
+            return bool(pause and daily and pause.needed_cost is not None and pause.needed_cost > daily.cost_left)
+
     async def set_limit(self, scope: LimitScope, person: str, dollars: float | None) -> None:
         """Set a limit or, if `dollars` is None, remove it. It applies at once to the swarms that are running."""
         self._swarms.log.append(registry.DailyLimitsSet(limits=self._daily.limits.with_limit(scope, person, dollars)))

@@ -12,7 +12,7 @@ from shoal.runtime.supervisor import views
 from shoal.runtime.supervisor.placement import Placement
 from shoal.runtime.supervisor.registry import SwarmEntry
 from shoal.runtime.supervisor.views import SwarmView
-from shoal.runtime.swarm.agent_tree import AgentRow, MapRow, SwarmSnapshot
+from shoal.runtime.swarm.agent_tree import AgentRow, MapRow, RowCountsByMap, SwarmSnapshot
 from shoal.runtime.swarm.records import AgentRecord
 from shoal.runtime.swarm.state import SwarmState
 
@@ -45,7 +45,7 @@ class RowVersions:
             self._summary, self._summary_version = summary, self._version
         if not changed and self._summary_version <= seen:
             return None
-        return _changes(f"{self._id}:{self._version}", changed, map_rows(view.state), not seen, summary)
+        return _changes(f"{self._id}:{self._version}", changed, view, not seen, summary)
 
 
 def unloaded_cursor(entry: SwarmEntry) -> str:
@@ -57,20 +57,25 @@ def all_rows(entry: SwarmEntry, view: SwarmView) -> SwarmChanges:
     """Return every row of a swarm that is not loaded."""
     if view.state.config is None:
         return placeholder(entry, "queued")
-    return _changes(unloaded_cursor(entry), agent_rows(view), map_rows(view.state), whole=True, summary=_summary(view))
+    return _changes(unloaded_cursor(entry), agent_rows(view), view, whole=True, summary=_summary(view))
 
 
 def placeholder(entry: SwarmEntry, status: str, text: str = "", cursor: str = "") -> SwarmChanges:
     """Return a single row for a swarm whose agents are not known."""
-    return _changes(cursor, [AgentRow(entry.id, None, entry.name, status, text)], [], whole=True, summary=None)
+    return _changes(cursor, [AgentRow(entry.id, None, entry.name, status, text)], None, whole=True, summary=None)
 
 
 def _changes(
-    cursor: str, agents: Iterable[AgentRow], maps: list[MapRow], whole: bool, summary: SwarmSummary | None
+    cursor: str, agents: Iterable[AgentRow], view: SwarmView | None, whole: bool, summary: SwarmSummary | None
 ) -> SwarmChanges:
     # Ray passes plain lists between processes much faster than named tuples.
     return SwarmChanges(
-        cursor=cursor, whole=whole, agents=list(map(list, agents)), maps=list(map(list, maps)), summary=summary
+        cursor=cursor,
+        whole=whole,
+        agents=list(map(list, agents)),
+        maps=list(map(list, map_rows(view.state))) if view else [],
+        row_counts=_row_counts(view) if view else {},
+        summary=summary,
     )
 
 
@@ -90,7 +95,8 @@ def _summary(view: SwarmView) -> SwarmSummary:
 def snapshot(view: SwarmView, _: AgentRecord) -> SwarmSnapshot:
     """Return the whole swarm's rows. The caller fills in the time."""
     is_paused = view.pause and not view.state.is_settled(view.state.root)
-    return SwarmSnapshot(list(agent_rows(view)), map_rows(view.state), view.why_paused if is_paused else None, 0.0)
+    paused = view.why_paused if is_paused else None
+    return SwarmSnapshot(list(agent_rows(view)), map_rows(view.state), _row_counts(view), paused, 0.0)
 
 
 def agent_rows(view: SwarmView) -> Iterator[AgentRow]:
@@ -151,3 +157,16 @@ def map_rows(state: SwarmState) -> list[MapRow]:
             name = state.members[batch.items[0]].name.partition("~")[0].rpartition("-")[0]
             rows.append(MapRow(batch.id, batch.parent, name, batch.opened_at, batch.cause))
     return rows
+
+
+def _row_counts(view: SwarmView) -> RowCountsByMap:
+    """A row that failed in its chunk counts as done once the agent that it was escalated to is done."""
+    members, by_map = view.state.members, {}
+    for batch in view.state.batches.values():
+        if batch.items and members[batch.items[0]].is_chunk:
+            items = [members[id] for id in batch.items]
+            chunks = [views.row_counts(item, view.placements.get(item.id)) for item in items if item.is_chunk]
+            escalated = sum(views.shown_outcome(item) == "done" for item in items if not item.is_chunk)
+            failed = max(0, sum(chunk.failed for chunk in chunks) - escalated)
+            by_map[batch.id] = {"done": sum(chunk.ended for chunk in chunks) - failed, "failed": failed}
+    return by_map

@@ -12,6 +12,9 @@ STATES = (*UNFINISHED, "idle", "done", "failed", "stopped")
 MAX_RATE_SAMPLES = 256
 MIN_RATE_SAMPLES = 3
 
+RowCountsByMap = dict[str, dict[str, int]]
+"""For each map of asks, by id, how many of its rows are `done` and how many have `failed`."""
+
 
 class AgentRow(NamedTuple):
     """One agent. Its cost and tokens exclude its descendants', and a time of 0 means unknown."""
@@ -47,6 +50,7 @@ class SwarmSnapshot(NamedTuple):
 
     agents: list[AgentRow]
     maps: list[MapRow]
+    row_counts: RowCountsByMap
     paused: str | None
     now: float
 
@@ -60,6 +64,8 @@ class TreeNode:
     above: TreeNode | None
     items: Counter[str] | None = None
     """For a map, the number of its items in each state."""
+    row_counts: dict[str, int] | None = None
+    """For a map of asks, whose items are chunks of rows, the number of its rows that are done and that failed."""
     children: list[TreeNode] = field(default_factory=list)
     cost: float = 0.0
     tokens: int = 0
@@ -84,7 +90,9 @@ class TreeNode:
             node = node.above
 
 
-def build_tree(agents: Iterable[AgentRow], maps: Iterable[MapRow]) -> dict[str, TreeNode]:
+def build_tree(
+    agents: Iterable[AgentRow], maps: Iterable[MapRow], row_counts: RowCountsByMap | None = None
+) -> dict[str, TreeNode]:
     """Return every node by id, the root first. In `agents`, parents must come before their children."""
     maps_by_id = {batch.id: batch for batch in maps}
     nodes: dict[str, TreeNode] = {}
@@ -101,6 +109,7 @@ def build_tree(agents: Iterable[AgentRow], maps: Iterable[MapRow]) -> dict[str, 
             batch = maps_by_id[row.batch]
             map_row = AgentRow(batch.id, batch.parent, batch.name, "", doing=batch.cause or "", born_at=batch.opened_at)
             above = add(map_row, parent, parent)
+            above.row_counts = row_counts.get(batch.id) if row_counts else None
         add(row, above, parent)
     for node in reversed(nodes.values()):
         if node.row.id in maps_by_id:

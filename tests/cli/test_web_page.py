@@ -96,7 +96,7 @@ def test_the_user_approves_rejects_and_raises_anothers_budget_in_a_narrow_window
         page.click("#confirm-button")
         page.fill("#confirm-number", "500000")
         page.keyboard.press("Enter")
-        shows(page, "#toast", "continues with that user's keys")
+        shows(page, "#toast", "uses that user's keys")
         shows(page, "#swarm-state", "done")
         assert "of 500K tokens" in page.inner_text("#figures")
         shoal("rm", limited)
@@ -129,6 +129,8 @@ def test_a_map_is_browsed_with_the_keyboard_paused_stopped_and_resumed(shoal, mo
 
         page.click("#pause")
         shows(page, "#swarm-state", "paused")
+        shows(page, "#activity", "the user paused it")
+        assert "shoal resume" not in page.inner_text("body")
         page.click("#resume")
         shows(page, "#swarm-state", "running")
         page.click("#stop-agent")
@@ -147,6 +149,23 @@ def test_a_map_is_browsed_with_the_keyboard_paused_stopped_and_resumed(shoal, mo
         shows(page, "#map-counts", "299 failed")
         page.click("tbody tr:nth-child(2) .link")
         shows(page, "#entries [data-title=result]", "4")
+
+
+def test_an_agents_map_of_asks_is_counted_in_rows_and_its_results_are_whole(shoal, model, browser):
+    rows = [model.script(Say("yes"))] * 11 + [model.script(Refuse(400, "too hard"))]
+    name = shoal.new_name()
+    shoal.run(f"await rlm.map('{{item}}', {rows!r}, ask=True, name='labels')", Say("ok"), name=name)
+    assert "11 rows done, 1 row failed" in shoal("agents", name).stdout
+    for path in (f"{name}/labels", f"{name}/labels[]"):
+        done = shoal("results", path, code=1)
+        assert done.stdout.count('"yes"') == 11 and done.stderr == "shoal: of 12 items, 1 failed\n"
+    assert "there is no map" in shoal.refusal("results", f"{name}/other")
+    with served(shoal, name) as web, live_page(browser, web.url) as page:
+        shows(page, ".agent-line", "labels[]")
+        assert "11 rows done · 1 row failed" in page.inner_text("#tree")
+        page.click("button[data-view=results]")
+        shows(page, "#map-counts", "11 done")
+        assert "same map again" not in page.inner_text("body")
 
 
 class _Tunnel(socketserver.BaseRequestHandler):

@@ -102,12 +102,16 @@ def test_secrets_never_cross_through_a_crash_with_personal_tokens_or_the_shared_
     team.head = team.new_head("new-head")
     team.head.env["SHOAL_TOKEN"] = shared
     assert "resumed" not in team.head("up", "--take-over").stderr
-    assert "as its owner, analyst;" in team.head.agents()["analyst"]["reason"]
+    reason = team.head.agents()["analyst"]["reason"]
+    assert "run `shoal up` with" in reason and "as its owner, analyst; an administrator's `shoal resume`" in reason
+    assert "resumed" not in people["analyst"]("status").stderr
 
     people["operator"]("send", "tester", "A message from someone else brings no keys.")
     for name in ("operator", "reviewer", "tester", "analyst"):
         # The operator's message has resumed the operator's own swarm.
         assert team.head.agents()[name]["outcome"] == "paused" or name == "operator"
+        if name == "analyst":
+            assert "resumed analyst" in people[name]("up").stderr
         assert people[name]("wait", name).stdout.strip() == f"['secret-of-{name}']"
         assert team.keys_used_for(prompts[name]) == {f"sk-key-of-{name}"}
 
@@ -205,3 +209,15 @@ def test_the_client_checks_the_certificate(team):
     assert "mismatch" in laptop.refusal("ls")
     laptop.env |= {"SHOAL_GATEWAY": f"https://localhost:{team.port}", "SHOAL_GATEWAY_CA": ""}
     assert "SHOAL_GATEWAY_CA" in laptop.refusal("ls")
+
+
+def test_a_laptop_is_told_about_a_missing_token_a_wrong_scheme_and_what_down_stops(team):
+    laptop = team.laptop("newcomer", "")
+    assert "needs a token, and got none" in laptop.refusal("ls")
+    said = laptop("down").stderr
+    assert "no daemon is running on this machine" in said and "run it on the head" in said
+    assert team.head.status()["pid"]
+    laptop.env["SHOAL_GATEWAY"] = f"http://localhost:{team.port}"
+    advice = f"if it has a certificate, use https://localhost:{team.port}"
+    assert advice in laptop.refusal("ls", code=1)
+    assert advice in laptop("status").stdout

@@ -48,11 +48,17 @@ def test_a_person_sees_only_their_own_figures_and_cannot_raise_their_limit(own_s
     analyst = Shoal(tmp_path / "analyst", tmp_path / "analyst's project", admin.model)
     token = admin("token", "create", "analyst").stdout.strip()
     analyst.env |= {"SHOAL_GATEWAY": f"localhost:{port}", "SHOAL_TOKEN": token, "SHOAL_PRICE": "2,10"}
-    admin("daily-limit", "0.02", "--person", "analyst")
+    said = admin("daily-limit", "0.02", "--person", "analyst").stderr
+    assert "The count is today's usage, plus" in said and "spelling" not in said
+    assert "no token, swarm or usage has the name 'anlyst'" in admin("daily-limit", "1", "--person", "anlyst").stderr
+    admin("daily-limit", "none", "--person", "anlyst")
     admin.run(Say("done"))
     reason = analyst.refusal("run", admin.model.script("1"), "--name", "first", code=3)
     assert "analyst's daily limit of $0.02" in reason and "`shoal daily-limit USD --person analyst`" in reason
     calls = len(admin.model.seen)
+    said = admin("resume", "first", "--detach").stderr
+    assert "first stays paused" in said and "continues" not in said
+    assert "first stays paused" in analyst("resume", "first", code=3).stderr
     assert (
         "analyst's daily limit" in analyst.refusal("fork", "first", "Go on.", code=3) and len(admin.model.seen) == calls
     )
@@ -62,3 +68,6 @@ def test_a_person_sees_only_their_own_figures_and_cannot_raise_their_limit(own_s
         limits = json.loads(viewer("daily-limit", "--json").stdout)["people"]
         assert {row["person"] for row in usage} == {row["person"] for row in limits} == people
     assert limits[0]["limit"] == 0.02 and sum(row["calls"] for row in usage) == calls
+    assert "spelling" not in admin("daily-limit", "1", "--person", "boss").stderr
+    analyst.env["SHOAL_GATEWAY"] = f"https://localhost:{port}"
+    assert "if it has no certificate, use an SSH tunnel" in analyst.refusal("ls", code=1)

@@ -12,7 +12,8 @@ function drawMapProgress(row) {
   const { items } = row;
   const count = (state) => items[state] && `${formatNumber(items[state])} ${state}`;
   const parts = [
-    `${formatNumber(items.done ?? 0)}/${formatNumber(row.children.length)}`,
+    doneCount(row),
+    row.row_counts?.failed && `${pluralize(row.row_counts.failed, "row")} failed`,
     ...["failed", "stopped", "asking"].map(count),
     row.seconds_left !== null && `about ${roughDuration(row.seconds_left)} left`,
     count("running"),

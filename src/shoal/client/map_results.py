@@ -19,8 +19,9 @@ from shoal.runtime.packing import Packed, pack, unpack
 from shoal.runtime.protocol import routes
 from shoal.runtime.protocol.ask_maps import RowOutcome, unpack_outcomes
 from shoal.runtime.protocol.json_types import ValueJson
-from shoal.runtime.protocol.requests import RenameRequest
+from shoal.runtime.protocol.requests import BoardRequest, RenameRequest
 from shoal.runtime.protocol.responses import StoredItem, StoredMap, StoredMapItem
+from shoal.runtime.swarm.agent_tree import MapRow
 
 UNFINISHED = "unfinished"
 """The cause of a row that has neither a result nor an error of its own yet."""
@@ -28,7 +29,7 @@ UNFINISHED = "unfinished"
 
 @dataclass(frozen=True)
 class SwarmMap:
-    """A map as its swarm has it. For a map of asks, that is only the rows and the columns that were sent."""
+    """A map as its swarm has it. For a user's map of asks, that is only the rows and the columns that were sent."""
 
     gateway: GatewayClient
     stored: StoredMap
@@ -46,6 +47,10 @@ class SwarmMap:
     @property
     def json_schema(self) -> dict[str, Any] | None:
         return self.stored.get("json_schema")
+
+    @property
+    def may_lack_rows(self) -> bool:
+        return self.stored["is_ask"] and not self.stored.get("started_by_agent")
 
     def items(self, first: int = 0) -> Iterator[StoredItem]:
         return (item for item in _stream(self.gateway, self.stored["id"], self.map_id, first) if item["kind"] == "item")
@@ -106,17 +111,32 @@ def swarm_map(gateway: GatewayClient, agent: str, map_id: str | None = None) -> 
 
 
 def find_map(gateway: GatewayClient, name: str, map_id: str | None = None) -> SavedMap | SwarmMap:
-    """Return the map with this name or id, with every row if they were saved here. Raises UsageError."""
+    """Return the map with this name, path or id, with every row if they were saved here. Raises UsageError."""
     try:
         found = swarm_map(gateway, name, map_id)
     except UnknownAgent:
         if saved := maps_without_swarm(gateway.home).get(name):
             return saved
+        if row := _map_at_path(gateway, name):
+            return find_map(gateway, row.parent, row.id)
         raise UnknownAgent(f"there is no map {name[:200]!r}; `shoal ls` lists them") from None
     for saved in saved_maps(gateway.home):
         if found.stored["id"] in saved.swarms or (not saved.swarms and saved.name == name):
             return saved
     return found
+
+
+def _map_at_path(gateway: GatewayClient, path: str) -> MapRow | None:
+    """Return the latest map with a path such as `audit/labels`, or `audit/labels[]` as `shoal ls` shows it."""
+    parent, _, name = path.removesuffix("[]").rpartition("/")
+    if not parent:
+        return None
+    try:
+        board = gateway.call(routes.BOARD, BoardRequest(cursors={}), agent=parent)
+    except UnknownAgent:
+        return None
+    maps = (MapRow(*fields) for changes in board["changes"].values() for fields in reversed(changes["maps"]))
+    return next((row for row in maps if (row.parent, row.name) == (board["agent"], name)), None)
 
 
 def release_name(gateway: GatewayClient, name: str) -> None:
@@ -130,7 +150,7 @@ def release_name(gateway: GatewayClient, name: str) -> None:
 
 
 def missing_rows_notice(found: SavedMap | SwarmMap) -> str | None:
-    if isinstance(found, SavedMap) or not found.stored["is_ask"]:
+    if isinstance(found, SavedMap) or not found.may_lack_rows:
         return None
     return (
         f"{found.name} was interrupted, is still running or was run on another machine, so only the rows and columns "
@@ -146,6 +166,8 @@ def result_values(gateway: GatewayClient, name: str, schema: ResultSchema | None
         raise UsageError(notice)
     for row in found.rows():
         if row.cause == UNFINISHED:
+            if isinstance(found, SwarmMap) and found.stored.get("started_by_agent"):
+                raise UsageError(f"{name} has not finished; `shoal agents` shows its progress")
             raise UsageError(f"{found.name} has not finished; run the same map again to pick it up")
         done = {"outcome": "done", "path": f"row {row.position}", "value": row.result}
         values.append(value_of(done, schema) if row.result else AgentFailed(row.error or ""))

@@ -159,7 +159,7 @@ class GatewayClient:
         return Caller(keys=keys, environment=self.environment, logins=logins)
 
     def resume(self, agent: str, limits: dict[LimitName, float]) -> Assigned:
-        """Resume an agent with this command's keys. If its swarm is another user's, say whose keys it runs with."""
+        """Resume an agent with this command's keys. Say so if its swarm is another user's, or stays paused."""
         resumed = self.call(routes.RESUME, ResumeRequest(limits=limits, caller=self.caller), agent=agent)
         if notice := resumed.get("notice"):
             self._notify(notice)
@@ -272,13 +272,22 @@ class GatewayClient:
             return http.client.HTTPSConnection(gateway.removeprefix("https://"), timeout=timeout, context=self._tls)
         return http.client.HTTPConnection(gateway, timeout=timeout)
 
+    def why_unreachable(self) -> str:
+        """Describe the last failure to reach a remote gateway, with advice for the scheme that was used."""
+        gateway = self.settings.gateway or ""
+        if gateway.startswith("https://"):
+            advice = "if it has no certificate, use an SSH tunnel and an address without https://"
+        else:
+            advice = f"if it has a certificate, use https://{gateway}"
+        return (
+            f"cannot reach the gateway at {gateway} ({self._last_failure}); {advice}, "
+            "and otherwise check the head and any SSH tunnel"
+        )
+
     def _attempts(self) -> Iterator[bool]:
         if self.settings.gateway:  # once it has answered, wait for a tunnel or a head to come back
             yield from [True] * (MAX_REMOTE_RECONNECTS if self._has_answered else 1)
-            raise ShoalError(
-                f"cannot reach the gateway at {self.settings.gateway} ({self._last_failure}); check the head and any "
-                "SSH tunnel, and that the address begins with https:// only if the gateway has a certificate"
-            )
+            raise ShoalError(self.why_unreachable())
         yield from [True] * MAX_RECONNECTS
         raise ShoalError(f"the daemon keeps dying; see {self.home.log}")
 
