@@ -105,6 +105,7 @@ class NodeRegistry:
         self._tasks = Tasks(lambda error: logger.error("watching a node failed", exc_info=error))
         self._changed = Signal()
         self._has_polled = False
+        self._polled_at = time.monotonic()
         self._removed_swarms: list[str] = []
 
     async def nodes(self) -> list[Node]:
@@ -163,6 +164,7 @@ class NodeRegistry:
     async def _poll(self) -> None:
         alive = {found["NodeID"]: found for found in await asyncio.to_thread(ray.nodes) if found["Alive"]}
         deadlines = await asyncio.to_thread(ray_private.drain_deadlines)
+        self._polled_at = time.monotonic()
         for record in [record for record in self.records.values() if record.id not in alive and record.id != self.here]:
             self._drop(record, "Ray has lost it" if record.workers else "it has left the cluster")
         for id in alive.keys() - self.records.keys():
@@ -277,6 +279,10 @@ class NodeRegistry:
                 await _promptly(record.monitor.remove_folders(self._removed_swarms))
 
     # For the gateway
+
+    async def seconds_since_poll(self) -> float:
+        """Return the time since Ray's head last listed the nodes, which only a cluster asks it to do regularly."""
+        return time.monotonic() - self._polled_at
 
     async def summaries(self) -> list[NodeSummary]:
         return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import os
 import pickle
@@ -137,6 +138,9 @@ class Daemon(Service):
         if tcp_listener:
             token = self.home.token.read_text().strip()
             servers.append(await _start_server(gateway, tcp_listener.socket, token, tcp_listener.tls))
+        if config.foreground:
+            with contextlib.suppress(OSError):  # a daemon must start on a full disk
+                self.home.service_marker.touch()
         logger.info("started, on the store %s", config.store)
         self.report_start({})
         self.failed_starts = 0
@@ -164,13 +168,16 @@ class Daemon(Service):
 
     async def _report_waits(self, waits: Waits) -> None:
         """Write what the daemon waits for to its log, and tell the command that is starting it."""
-        log = WaitLog()
+        log, was_waiting = WaitLog(), False
         while True:
             await asyncio.sleep(REPORT_SECONDS)
             wait = waits.reason()
             if text := self._supervisor.trouble if self._supervisor else wait and wait.text:
                 log.write("the daemon", text)
                 self.report_start({"waiting": text}, is_last=False)
+            elif was_waiting:
+                logger.info("the daemon is no longer waiting")
+            was_waiting = bool(text)
 
     def _listen(self) -> socket.socket:
         listener = socket.socket(socket.AF_UNIX)

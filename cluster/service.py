@@ -190,6 +190,8 @@ class Service:
         self.ending.acquire()
         if self._node:
             self.home.socket.unlink(missing_ok=True)
+            if status == 0:
+                self.home.service_marker.unlink(missing_ok=True)
             self._node.stop()
             with contextlib.suppress(OSError):
                 self.home.sockets().rmdir()

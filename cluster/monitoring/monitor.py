@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from shoal.cluster.supervisor_manager import SupervisorManager
 
 COLLECT_SECONDS = 1.0
+RAY_SILENCE_SECONDS = 5.0
 LEAST_GAP_SECONDS = 0.1
 """The least time between two calls to the supervisor, since anyone may call /healthz as often as they like."""
 
@@ -46,6 +47,7 @@ class Monitor:
         self._supervisor = supervisor
         self._collecting: asyncio.Task[TelemetryReport | None] | None = None
         self._collected_at = 0.0
+        self._is_ray_silent = False
 
     async def run(self) -> None:
         """Collect regularly, so that little is lost with a supervisor that dies."""
@@ -73,6 +75,9 @@ class Monitor:
         elif report is None:
             reason = f"the supervisor has not answered within {ANSWER_SECONDS:.0f} s"
             health = HealthResponse(state="supervisor_unresponsive", reason=reason)
+        elif self._is_ray_silent:
+            reason = f"Ray's head has not answered for {RAY_SILENCE_SECONDS:.0f} s, so no agent can be loaded"
+            health = HealthResponse(state="ray_unavailable", reason=reason)
         return Reading(health, report, nodes)
 
     async def _nodes(self) -> list[NodeSummary]:
@@ -93,6 +98,8 @@ class Monitor:
         await asyncio.sleep(self._collected_at + LEAST_GAP_SECONDS - time.monotonic())
         self._collected_at = time.monotonic()
         try:
+            if self._supervisor.config.is_attached:  # the daemon itself restarts a Ray that it has started
+                self._is_ray_silent = await self._supervisor.node_registry.seconds_since_poll() > RAY_SILENCE_SECONDS
             report = await self._supervisor.telemetry.collect()
         except ShoalError:
             return None

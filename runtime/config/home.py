@@ -78,6 +78,11 @@ class Home:
         return self.path / "daemon.lock"
 
     @property
+    def service_marker(self) -> Path:
+        """An empty file, which exists from when a daemon starts in the foreground until it is stopped on purpose."""
+        return self.path / "service"
+
+    @property
     def daemon_id(self) -> Path:
         """The id under which this home's latest daemon recorded itself in its store."""
         return self.path / "daemon.id"

@@ -39,7 +39,14 @@ class HelloResponse(TypedDict):
 
 class HealthResponse(TypedDict):
     state: Literal[
-        "ok", "not_running", "starting", "stopping", "unreachable", "supervisor_unresponsive", "store_unavailable"
+        "ok",
+        "not_running",
+        "starting",
+        "stopping",
+        "unreachable",
+        "supervisor_unresponsive",
+        "store_unavailable",
+        "ray_unavailable",
     ]
     reason: str | None
 

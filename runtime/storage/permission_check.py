@@ -34,7 +34,8 @@ async def check_permissions(store: Store, url: str) -> None:
         is_created = await store.create(probe, b"first")
     except RequestFailed as error:
         if error.is_denied:
-            raise StoreUnavailable(f"{error.reason}; it needs {needed.create}; {error.advice}") from None
+            otherwise = f"otherwise check the bucket's name, and that they allow {needed.create}"
+            raise StoreUnavailable(f"{error.reason}; {error.advice}; {otherwise}") from None
         raise
     try:
         with step("read from", needed.read):

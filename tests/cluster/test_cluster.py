@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 import shoal as package
@@ -188,6 +189,18 @@ def test_an_existing_ray_is_used_with_stock_workers_and_left_as_it_was(own_shoal
         own_shoal("cluster", "attach", address, "--gateway-port", *seaweed.free_ports(1))
         child = own_shoal.model.script("import os; rlm.finish('RAY_AUTH_TOKEN' in os.environ)")
         assert own_shoal.cell(f"await rlm.map({child!r}, [1])") == "[False]" and "stock" in own_shoal("status").stdout
+        (gcs,) = [p for p in psutil.Process(theirs.pid).children(recursive=True) if p.name() == "gcs_server"]
+
+        def health():
+            with own_shoal.start("status", "--check", "--json") as check:
+                return json.loads(check.communicate()[0])["state"]
+
+        gcs.suspend()
+        try:
+            until(lambda: health() == "ray_unavailable", "the check to notice Ray's head")
+        finally:
+            gcs.resume()
+        until(lambda: health() == "ok", "the check to pass")
         own_shoal("cluster", "leave")
         assert theirs.communicate("\n")[0] == "alive ['theirs']\n"
 

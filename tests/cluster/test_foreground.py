@@ -71,3 +71,16 @@ def test_sigterm_stops_a_service_cleanly_even_while_it_starts(own_shoal, tmp_pat
         processes = own_shoal.processes()
         daemon.terminate()
         assert daemon.wait() == 0 and not any(map(is_alive, processes))
+
+
+def test_a_command_waits_for_a_crashed_service_but_not_for_one_that_was_stopped(own_shoal, tmp_path):
+    shoal, log = own_shoal, tmp_path / "stderr"
+    with service(shoal, log, "up"):
+        until(lambda: "started, on the store" in log.read_text(), "its start")
+        shoal.kill_all()
+    with shoal.start("up") as command:
+        assert "waiting for the service" in command.stderr.readline()
+        with service(shoal, log, "up") as daemon:
+            assert f"pid {daemon.pid}," in command.communicate()[0]
+            daemon.terminate()
+    assert "waiting for the service" not in shoal("up").stderr

@@ -26,6 +26,7 @@ from shoal.runtime.errors import ShoalError, Unreachable, UsageError, from_wire
 USUAL_START_SECONDS = 7.0
 START_SECONDS = 120.0
 STOP_SECONDS = 200.0
+SERVICE_RESTART_SECONDS = 30.0
 MAX_LOG_BYTES = 5 * 2**20
 _PASSED_ON = ("TZ", "CUDA_VISIBLE_DEVICES")
 
@@ -51,8 +52,20 @@ def ensure_daemon(home: Home, settings: Settings, notify: Callable[[str], None])
     with home.start_lock.open("w") as lock:
         with SilenceWatcher(lambda: f"waiting for another command to start the daemon; see {home.log}", notify):
             fcntl.flock(lock, fcntl.LOCK_EX)  # bounded, as its holder gives up after START_SECONDS
+        _wait_for_service(home, notify)
         if not home.is_listening():
             start_daemon(home, settings, notify)
+
+
+def _wait_for_service(home: Home, notify: Callable[[str], None]) -> None:
+    """Give a service manager time to restart a daemon that has crashed, as ours would lack the service's settings."""
+    deadline = time.monotonic() + SERVICE_RESTART_SECONDS
+    reason = f"waiting for the service to restart the daemon, for at most {SERVICE_RESTART_SECONDS:.0f} s"
+    with SilenceWatcher(lambda: reason, notify):
+        while home.service_marker.exists() and not home.is_listening():
+            if time.monotonic() > deadline:
+                home.service_marker.unlink(missing_ok=True)
+            time.sleep(0.05)
 
 
 def start_daemon(
