@@ -78,6 +78,7 @@ spec:
             readinessProbe:
               httpGet: { path: /healthz, port: 7433, scheme: HTTPS }
               timeoutSeconds: 6
+              failureThreshold: 6 # a head whose CPUs are full can fail a few checks
             livenessProbe: # this fails if the daemon is frozen, but not if the store is down
               exec:
                 command: [shoal, status]

@@ -92,7 +92,7 @@ class RateLimiter:
             return "the max_concurrent setting"
         if not self._recent.has_room(self._models[slot.model].estimate(slot), *self._rates, now):
             return "requests_per_minute or tokens_per_minute in the settings"
-        return "the provider's rate limit"
+        return "Shoal's estimate of the provider's rate limit"
 
     def request(self, slot: Slot) -> None:
         self._waiting.setdefault(slot.queue, deque()).append(slot)

@@ -151,6 +151,5 @@ def test_rays_private_parts_are_as_this_shoal_expects(shoal):
         for folder in ("runtime", "actors", "cluster", "cli")
         for file in (Path(__file__).parents[2] / folder).rglob("*.py")
     ]
-    assert [file.name for file in sources if re.search(r"ray\._|from ray import _|_temp_dir", file.read_text())] == [
-        "ray_private.py"
-    ]
+    users = [file for file in sources if re.search(r"ray\._|from ray import _|_temp_dir", file.read_text())]
+    assert [f"{file.parent.name}/{file.name}" for file in users] == ["actors/ray_private.py", "cluster/ray_private.py"]
