@@ -82,7 +82,7 @@ class Cleaner:
         await self._users.unload(entry.id)
         async with self._swarms.lock(entry.id):
             if swarm := self._swarms.loaded.get(entry.id):
-                if swarm.ref_count or (swarm.state.config and not swarm.state.is_settled(swarm.state.root)):
+                if swarm.ref_count or swarm.state.is_working:
                     return False
                 await self._swarms.forget(swarm).log.close()
             self._swarms.log.append(registry.Dropped(swarm=entry.id))

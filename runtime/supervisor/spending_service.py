@@ -83,7 +83,7 @@ class SpendingService:
             DailyPause(swarm=swarm.state.root.name, reason=pause.reason)
             for swarm in self._swarms_in_service()
             if (pause := swarm.pause) and pause.cause.code == "daily_limit" and person in (None, swarm.state.person)
-            if swarm.state.timers or not swarm.state.is_settled(swarm.state.root)
+            if swarm.state.has_work_or_timers
         )
         return list(itertools.islice(paused, PAUSES_LISTED))
 

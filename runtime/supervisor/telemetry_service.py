@@ -70,7 +70,7 @@ class TelemetryService:
     def _gauges(self) -> Gauges:
         scheduler = self._scheduler
         swarms = [swarm for swarm in self._swarms.loaded.values() if swarm.state.config]
-        unsettled = [swarm.pause for swarm in swarms if not swarm.state.is_settled(swarm.state.root)]
+        unsettled = [swarm.pause for swarm in swarms if swarm.state.is_working]
         agents = Counter(running=0, waiting=0, idle=0, queued=len(scheduler.queue))
         agents.update(map(_state_of, scheduler.placements.values()))
         agents["waiting"] += sum(

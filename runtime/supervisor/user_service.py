@@ -231,8 +231,7 @@ class UserService:
         self._swarms.grants = {swarm: grant for swarm, grant in self._swarms.grants.items() if grant[0].user != user}
         swarms = [swarm for swarm in self._swarms.loaded.values() if swarm.state.owner == user]
         await map_concurrently(swarms, withdraw, len(swarms))
-        states = (swarm.state for swarm in swarms)
-        return [state.root.name for state in states if state.timers or not state.is_settled(state.root)]
+        return [swarm.state.root.name for swarm in swarms if swarm.state.has_work_or_timers]
 
     async def _withdraw_credentials(self, swarm: LoadedSwarm) -> None:
         swarm.is_losing_credentials = True

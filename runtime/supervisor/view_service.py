@@ -33,7 +33,6 @@ from shoal.runtime.supervisor.scheduler import Scheduler
 from shoal.runtime.supervisor.swarm_cache import SwarmCache
 from shoal.runtime.supervisor.views import SwarmView
 from shoal.runtime.swarm.records import AgentRecord
-from shoal.runtime.swarm.state import SwarmState
 
 T = TypeVar("T")
 
@@ -167,7 +166,7 @@ class ViewService:
         for entry in self._swarms.entries(only_owner):
             swarm = self._swarms.loaded.get(entry.id)
             active_at = swarm.state.active_at if swarm else entry.active_at
-            working = swarm is not None and _is_working(swarm.state)
+            working = swarm is not None and swarm.state.is_working
             found.append(SwarmActivity(id=entry.id, name=entry.name, active_at=active_at, working=working))
         return found
 
@@ -195,7 +194,7 @@ class ViewService:
         """
         loaded = self._swarms.loaded
         newest = self._swarms.entries(only_owner)[::-1]
-        working = {id for id, swarm in loaded.items() if _is_working(swarm.state)}
+        working = {id for id, swarm in loaded.items() if swarm.state.is_working}
         wanted = working | cursors.keys()
         listed = [entry for age, entry in enumerate(newest) if age < SWARMS_LISTED or entry.id in wanted]
         listed.sort(key=lambda entry: entry.id not in working)
@@ -238,12 +237,12 @@ class ViewService:
         key_waits = [
             KeyWait(swarm=swarm.state.root.name, reason=pause.with_advice)
             for swarm in swarms
-            if (_is_working(swarm.state) or swarm.state.timers)
+            if swarm.state.has_work_or_timers
             and (pause := swarm.pause)
             and pause.cause.code in ("credentials", "key_refused")
         ]
         work = WorkStatus(
-            working=sum(_is_working(swarm.state) and not swarm.pause for swarm in swarms),
+            working=sum(swarm.state.is_working and not swarm.pause for swarm in swarms),
             timers=sum(len(swarm.state.timers) for swarm in swarms),
             queued=len(self._scheduler.queue),
             trouble=await self.store_trouble(),
@@ -269,7 +268,3 @@ class ViewService:
         if deferred := sum(map(scheduler.queue.count_deferred, active)):
             reasons["waiting for other items, under the map's concurrency"] = deferred
         return [WaitCount(reason=reason, agents=count) for reason, count in reasons.most_common(WAITS_LISTED)]
-
-
-def _is_working(state: SwarmState) -> bool:
-    return state.config is not None and not state.is_settled(state.root)

@@ -156,6 +156,15 @@ class SwarmState:
         """Return whether neither the agent nor any descendant is busy or has an open question."""
         return not (member.busy or member.id in self._unsettled_children or self.questions_of(member))
 
+    @property
+    def is_working(self) -> bool:
+        """Whether any of its agents is busy or has an open question, even if it is paused."""
+        return self.config is not None and not self.is_settled(self.root)
+
+    @property
+    def has_work_or_timers(self) -> bool:
+        return self.is_working or bool(self.timers)
+
     def questions_of(self, member: AgentRecord) -> list[Question]:
         return [question for question in self.questions.values() if question.agent == member.id]
 
