@@ -10,7 +10,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import secrets
 import time
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
@@ -26,7 +25,7 @@ from shoal.actors.store_access import open_store_in_actor
 from shoal.runtime.base.tasks import Signal, Tasks, map_concurrently
 from shoal.runtime.errors import ShoalError, Unreachable, UsageError
 from shoal.runtime.protocol.responses import NodeSummary
-from shoal.runtime.storage import layout
+from shoal.runtime.storage.probe import random_object
 from shoal.runtime.supervisor.config import SupervisorConfig
 from shoal.runtime.supervisor.fleet import Node, Worker
 
@@ -248,11 +247,8 @@ class NodeRegistry:
         if (version := await record.monitor.version()) != VERSION:
             return f"{record.address} has Shoal {version} and the head has {VERSION}; install the same on both"
         supervisor = ray.get_runtime_context().current_actor
-        store = open_store_in_actor(self._store_url, supervisor)
-        key, data = layout.temporary(secrets.token_hex(8)), secrets.token_bytes(16)
-        await store.put(key, data)
-        why = await record.monitor.check_store(supervisor, self._store_url, key, data)
-        await store.delete([key])
+        async with random_object(open_store_in_actor(self._store_url, supervisor)) as (key, data):
+            why = await record.monitor.check_store(supervisor, self._store_url, key, data)
         fix = "use a store that every node reaches, such as s3://, and check that node's proxy and endpoint variables"
         return f"{record.address} does not see the head's store {self._store_url} ({why}); {fix}" if why else None
 

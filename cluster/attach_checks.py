@@ -7,13 +7,12 @@ a proxy for the store, although the daemon has both.
 from __future__ import annotations
 
 import asyncio
-import secrets
 
 from shoal.actors.calls import NotStarted
 from shoal.actors.supervisor import SupervisorActor
 from shoal.runtime.errors import Unreachable, UsageError
-from shoal.runtime.storage import layout
 from shoal.runtime.storage.interface import Store
+from shoal.runtime.storage.probe import random_object
 
 WORKER_SECONDS = 60.0
 STORE_SECONDS = 8.0
@@ -31,13 +30,11 @@ async def check_attached_node(supervisor: SupervisorActor, store: Store, url: st
     except (Unreachable, TimeoutError) as error:
         why = str(error) or f"none started within {WORKER_SECONDS:.0f} s"
         raise UsageError(f"Ray has no worker for the supervisor on this machine ({why}); see Ray's logs") from None
-    key, data = layout.temporary(secrets.token_hex(8)), secrets.token_bytes(16)
-    await store.put(key, data)
-    try:
-        problem = await asyncio.wait_for(supervisor.check_store(key, data), STORE_SECONDS)
-    except TimeoutError:
-        problem = f"it did not answer within {STORE_SECONDS:.0f} s"
-    await store.delete([key])
+    async with random_object(store) as (key, data):
+        try:
+            problem = await asyncio.wait_for(supervisor.check_store(key, data), STORE_SECONDS)
+        except TimeoutError:
+            problem = f"it did not answer within {STORE_SECONDS:.0f} s"
     if problem:
         raise UsageError(f"this command can use the store {url}, but Ray's workers cannot ({problem}); {_advice(url)}")
     return log_file

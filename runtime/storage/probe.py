@@ -1,9 +1,11 @@
-"""Find out whether the store can be written to, even while nothing else uses it."""
+"""Test the store with small objects: whether it can be written to, and whether another process sees the same one."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import secrets
+from collections.abc import AsyncIterator
 
 from shoal.runtime.base.metrics import Counts
 from shoal.runtime.errors import ShoalError
@@ -13,6 +15,15 @@ from shoal.runtime.storage.interface import Store
 ANSWER_SECONDS = 3.0
 """How long the store or the supervisor may take to answer a health check."""
 REUSE_SECONDS = 5.0
+
+
+@contextlib.asynccontextmanager
+async def random_object(store: Store) -> AsyncIterator[tuple[str, bytes]]:
+    """Store an object for another process to look for, and yield its key and data. An error leaves it for `gc`."""
+    key, data = layout.temporary(secrets.token_hex(8)), secrets.token_bytes(16)
+    await store.put(key, data)
+    yield key, data
+    await store.delete([key])
 
 
 class StoreProbe:
