@@ -12,7 +12,7 @@ from typing import Any
 from shoal.actors import calls
 from shoal.runtime.base.tasks import Signal
 from shoal.runtime.errors import StoreUnavailable, Unreachable
-from shoal.runtime.storage.access import AccessCache, BucketAccess, FetchAccess
+from shoal.runtime.storage.bucket_access import AccessCache, BucketAccess, FetchAccess
 from shoal.runtime.storage.interface import Store
 from shoal.runtime.storage.store import open_store
 

@@ -65,7 +65,7 @@ class Daemon(Service):
 
     async def _serve(self, node: LocalNode) -> None:
         # These imports are delayed, so that they run while the fork servers do theirs.
-        from shoal.cluster.liveness import StoreInUse, claim_store
+        from shoal.cluster.store_claim import StoreInUse, claim_store
         from shoal.runtime.storage.credential_source import CredentialSource
         from shoal.runtime.storage.store import prepare_store
 

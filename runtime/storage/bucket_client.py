@@ -16,7 +16,7 @@ from obstore.store import ObjectStore
 
 from shoal.runtime.errors import StoreUnavailable
 from shoal.runtime.storage import clouds
-from shoal.runtime.storage.access import AccessCache, BucketAccess, FetchAccess
+from shoal.runtime.storage.bucket_access import AccessCache, BucketAccess, FetchAccess
 from shoal.runtime.storage.credential_lookup import find_access
 from shoal.runtime.storage.error_text import describe_request_error
 

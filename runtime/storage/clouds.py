@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shoal.runtime.errors import StoreUnavailable
-from shoal.runtime.storage.access import BucketAccess
+from shoal.runtime.storage.bucket_access import BucketAccess
 
 Variables = Mapping[str, str]
 CONNECTION_STRING = "AZURE_STORAGE_CONNECTION_STRING"

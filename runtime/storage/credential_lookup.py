@@ -14,7 +14,7 @@ from typing import Any
 from shoal.runtime.base import forkserver
 from shoal.runtime.errors import StoreUnavailable
 from shoal.runtime.storage import clouds, error_text
-from shoal.runtime.storage.access import BucketAccess
+from shoal.runtime.storage.bucket_access import BucketAccess
 from shoal.runtime.storage.clouds import Variables
 
 HELPER_SECONDS = 45

@@ -9,8 +9,8 @@ import logging
 import time
 
 from shoal.runtime.errors import StoreUnavailable, UsageError
-from shoal.runtime.storage.access import AccessCache, BucketAccess
 from shoal.runtime.storage.bucket import BucketStore
+from shoal.runtime.storage.bucket_access import AccessCache, BucketAccess
 from shoal.runtime.storage.bucket_client import BucketClient
 from shoal.runtime.storage.clouds import Variables
 from shoal.runtime.storage.credential_lookup import find_access

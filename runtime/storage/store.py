@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 from shoal.runtime.errors import StoreUnavailable, UsageError
 from shoal.runtime.storage import envelope, layout
-from shoal.runtime.storage.access import FetchAccess
 from shoal.runtime.storage.bucket import BucketStore
+from shoal.runtime.storage.bucket_access import FetchAccess
 from shoal.runtime.storage.bucket_client import BucketClient
 from shoal.runtime.storage.clouds import CLOUDS
 from shoal.runtime.storage.folder import FolderStore

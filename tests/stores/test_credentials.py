@@ -8,7 +8,7 @@ import pytest
 from shoal.runtime.config import environment
 from shoal.runtime.errors import StoreUnavailable
 from shoal.runtime.storage import clouds, error_text
-from shoal.runtime.storage.access import AccessCache, BucketAccess
+from shoal.runtime.storage.bucket_access import AccessCache, BucketAccess
 from shoal.runtime.storage.credential_source import CredentialSource
 from shoal.runtime.storage.store import open_store
 from tests.stores.fake_gcs import FakeGcs

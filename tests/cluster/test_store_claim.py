@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from shoal.cluster.liveness import ANSWER_SECONDS, POLL_SECONDS, StoreInUse, claim_store
+from shoal.cluster.store_claim import ANSWER_SECONDS, POLL_SECONDS, StoreInUse, claim_store
 from shoal.runtime.base.waits import Waits
 from shoal.runtime.config.home import Home
 from shoal.runtime.errors import StoreUnavailable
