@@ -21,7 +21,8 @@ def test_concurrent_swarms_stay_within_a_daily_limit_through_a_kill_and_finish_w
     assert "$0.25" in shoal("daily-limit", limit).stdout
     assert "has no known price" in shoal.refusal("run", "Say hello.")
     shoal.env |= {"SHOAL_PRICE": "2,10", "SHOAL_MAX_OUTPUT": "500", "SHOAL_USER": "analyst"}
-    steps = ["await rlm.ask_all([f'{n} ' + 'x' * 2000 for n in range(4)])", *["await asyncio.sleep(0.05)"] * 20]
+    # Each swarm alone costs more than the limit, so none can finish by getting ahead of the others.
+    steps = ["await rlm.ask_all([f'{n} ' + 'x' * 2000 for n in range(4)])", *["await asyncio.sleep(0.05)"] * 70]
     names = [shoal.detach("import asyncio", *steps, "rlm.finish(7)")[0] for _ in range(3)]
 
     until(lambda: dollars_billed(shoal.model) > limit / 4, "a quarter of the limit")
@@ -36,6 +37,7 @@ def test_concurrent_swarms_stay_within_a_daily_limit_through_a_kill_and_finish_w
     shoal("daily-limit", "none")
     assert [shoal("wait", name).stdout for name in names] == ["7\n"] * 3
     own_cost = json.loads(shoal("usage", "--json").stdout)["models"]["compatible/scripted"]["cost"]
+    assert own_cost > 3 * limit
     shoal("rm", *names)
     rows = json.loads(shoal("usage", "--by-person", "--json").stdout)["usage"]
     assert {row["person"] for row in rows} == {"analyst"}
